@@ -1,0 +1,50 @@
+"""What a property is made of."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hypothesis.strategies import SearchStrategy
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.failure import Failure
+from opfuzz.op import Op
+from opfuzz.strategies.values import Generator
+from opfuzz.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Property:
+    name: str
+    check: Callable[[Bench, Case], Sequence[Failure]]
+    """The claim. It depends on the case alone, and returns a failure for each symptom it sees.
+
+    It lets through TargetFailed (a failure), Unsupported and InvalidCall (neither is judged).
+    """
+    kind: str = "kernel"
+    """The kind of op that it checks. One name may have a Property for each kind."""
+    refuses: Callable[[Op, Target], str | None] = lambda op, target: None
+    """Why a whole cell is unsupported."""
+    plans: Callable[[Op, Target], SearchStrategy[dict[str, Any]]] | None = None
+    """Drawn once for each structure, and added to the plan of its cases."""
+    prepare: Callable[[Bench, Case, Generator], Case | None] = lambda bench, case, rng: case
+    """Adds what it needs to a valid case, such as layouts. None passes the case over."""
+    smaller: Callable[[Case], Iterable[Case]] = lambda case: ()
+    """Simpler variants of what it added."""
+    render: Callable[[Case], Iterable[str]] = lambda case: ()
+    """Lines that show what it added."""
+    traits: Callable[[Case], Iterable[str]] = lambda case: ()
+    """What in its plan tells one cause from another, if shrinking leaves it there."""
+    script: Callable[[Bench, Case, Failure], str | None] = lambda bench, case, failure: None
+    """A program that shows the failure without opfuzz, and exits non-zero while it is there."""
+    summary: Callable[[dict[str, int]], Iterable[str]] = lambda counts: ()
+    """Lines for the end of a run, from what `Bench.count` gathered on one target."""
+    tame: bool = False
+    """It wants finite values of moderate size."""
+    slow: bool = False
+    """It runs only when named, or under the nightly profile."""
+    value_sets: int | None = None
+    """Overrides the target's number of cases per structure."""
+    cost: int = 1
+    """How many ordinary cases one of its own is worth. A profile's count is divided by it."""

@@ -1,0 +1,112 @@
+"""batch: an item's result does not depend on its neighbours, its position or the batch size."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.dtypes import Array
+from opfuzz.errors import Unsupported
+from opfuzz.failure import Failure
+from opfuzz.op import KernelOp, Op, no_items
+from opfuzz.properties.base import Property
+from opfuzz.properties.compare import identical, judge, mismatches, output_name
+from opfuzz.references.expected import AnyOf, Bounded, Output
+from opfuzz.scripts import forward_script, program
+from opfuzz.strategies.values import Generator, choose
+from opfuzz.target import Target
+
+_REGROUPINGS = {
+    "last": "the last item alone",
+    "first": "the first item alone",
+    "reversed": "the items in reverse order",
+    "doubled": "every item twice",
+}
+
+
+def items_are_independent(bench: Bench, case: Case) -> list[Failure]:
+    expected = bench.expect(case)
+    regrouped, picks, axis = _regroup(bench, case)
+    bench.admit(regrouped)
+    together = bench.run(case)
+    if wrong := judge(bench, together, expected):
+        return wrong
+    apart = bench.run(regrouped)
+    if isinstance(expected, AnyOf):
+        wrong = judge(bench, apart, bench.expect(regrouped))
+    else:
+        wrong = judge(bench, apart, [_pick(output, picks, axis) for output in expected])
+    if not wrong and case.plan.get("bitwise"):
+        for index, (got, whole) in enumerate(zip(apart, together, strict=True)):
+            wrong += _bit_differences(got, whole.take(picks, axis), output_name(index))
+    how = _REGROUPINGS[case.plan.get("regroup", "last")]
+    return [
+        replace(f, message=f"with {how}, {f.message}", facts={**f.facts, "regrouped": True})
+        for f in wrong
+    ]
+
+
+def _bit_differences(got: Array, expected: Array, name: str) -> list[Failure]:
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    found = mismatches(~identical(got, expected), got, expected, np.zeros(got.shape), name)
+    return [replace(failure, kind="batch-dependent") for failure in found[:1]]
+
+
+def _pick(output: Output, picks: list[int], axis: int) -> Output:
+    if isinstance(output, Bounded):
+        return Bounded(output.ball.rearranged(lambda v: v.take(picks, axis)), output.dtype)
+    return output.take(picks, axis)
+
+
+def _regroup(bench: Bench, case: Case) -> tuple[Case, list[int], int]:
+    """The other call, which of the original items it holds, and their axis in the outputs."""
+    items = bench.kernel_op.items(case)
+    name, axis = next(iter(items.inputs.items())) if items else ("", 0)
+    if items is None or (count := case.tensors[name].shape[axis]) == 0:
+        raise Unsupported("the call has no separate items")
+    picks = {
+        "last": [count - 1],
+        "first": [0],
+        "reversed": list(reversed(range(count))),
+        "doubled": list(range(count)) * 2,
+    }[case.plan.get("regroup", "last")]
+    taken = {name: case.tensors[name].take(picks, axis) for name, axis in items.inputs.items()}
+    return case.with_tensors(**taken), picks, items.output_axis
+
+
+def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
+    if bench.kernel_op.items(case) is None:
+        return None
+    # Each new batch size costs a compiled target a compilation.
+    options = ("last", "first", "reversed") if bench.target.slow else tuple(_REGROUPINGS)
+    return case.with_plan(regroup=choose(rng, options), bitwise=bench.settings.bitwise_batch)
+
+
+def _script(bench: Bench, case: Case, failure: Failure) -> str | None:
+    if not failure.facts.get("regrouped"):
+        return forward_script(bench, case, failure)
+    regrouped, picks, axis = _regroup(bench, case)
+    if failure.kind != "batch-dependent":
+        return forward_script(bench, regrouped, failure)
+    body = f"""
+for whole, part in zip(outputs(call(inputs)), outputs(call(regrouped))):
+    np.testing.assert_array_equal(part, whole.take({picks}, {axis}))
+"""
+    return program(bench, failure, body, inputs=case, regrouped=regrouped)
+
+
+def _refuses(op: Op, target: Target) -> str | None:
+    has_items = isinstance(op, KernelOp) and op.items is not no_items
+    return None if has_items else "the op has no separate items"
+
+
+PROPERTIES = [
+    Property(
+        name="batch",
+        check=items_are_independent,
+        refuses=_refuses,
+        prepare=_prepare,
+        script=_script,
+    )
+]

@@ -1,0 +1,185 @@
+"""Judging outputs against what a reference expects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opfuzz.bench import Bench
+from opfuzz.dtypes import Array, dtype_name, float_format, is_float
+from opfuzz.failure import Failure
+from opfuzz.references.expected import AnyOf, Bounded, Expected, Output
+
+
+def judge(bench: Bench, got: Sequence[Array], expected: Expected) -> list[Failure]:
+    """Everything that is wrong with a call's outputs."""
+    wanted = expected.example if isinstance(expected, AnyOf) else expected
+    if len(got) != len(wanted):
+        return [Failure("wrong-shape", f"{len(got)} outputs, expected {len(wanted)}")]
+    if isinstance(expected, AnyOf):
+        return _judge_choice(got, expected)
+    return [
+        failure
+        for index, (values, output) in enumerate(zip(got, expected, strict=True))
+        for failure in judge_tensor(bench, values, output, output_name(index))
+    ]
+
+
+def output_name(index: int) -> str:
+    return f"out{index or ''}"
+
+
+def judge_tensor(bench: Bench, got: Array, expected: Output, name: str) -> list[Failure]:
+    if isinstance(expected, Bounded):
+        shape, dtype = expected.ball.shape, expected.dtype
+    else:
+        shape, dtype = expected.shape, dtype_name(expected)
+    if failure := _wrong_form(got, shape, dtype, name):
+        return [failure]
+    with np.errstate(all="ignore"):
+        if isinstance(expected, Bounded):
+            return _judge_bounded(bench, got.astype(np.float64), expected, name)
+        if is_float(dtype):
+            got, expected = got.astype(np.float64), expected.astype(np.float64)
+        return mismatches(~identical(got, expected), got, expected, np.zeros(shape), name)
+
+
+def identical(a: Array, b: Array) -> Array:
+    """Equal, where NaN equals NaN."""
+    return np.asarray((a == b) | ((a != a) & (b != b)))
+
+
+def difference(kind: str, name: str, now: Array, then: Array, when: str) -> Failure | None:
+    """A failure of `kind` if a tensor is not what it was. NaNs may differ in their payload."""
+    if now.shape != then.shape or now.dtype != then.dtype:
+        forms = [f"{dtype_name(values)}{list(values.shape)}" for values in (now, then)]
+        return Failure(kind, f"{name} is {forms[0]}, but was {forms[1]} {when}", name)
+    if now.tobytes() == then.tobytes():
+        return None
+    if is_float(dtype_name(now)):
+        with np.errstate(invalid="ignore"):
+            now, then = now.astype(np.float64), then.astype(np.float64)
+    changed = np.asarray(~identical(now, then) | (np.signbit(now) != np.signbit(then)) & (now == 0))
+    if not changed.any():
+        return None
+    evidence = {"got": now, "expected": then, "bound": np.zeros(now.shape)}
+    found = _mismatch(kind, changed, evidence, name)
+    return replace(found, message=f"{found.message.replace('expected', 'but was')} {when}")
+
+
+def allowed_error(expected: Bounded) -> Array:
+    """The radius, and the rounding of the result into its dtype."""
+    ball, stored = expected.ball, float_format(expected.dtype)
+    bound = ball.rad + ball.magnitude * stored.roundoff + stored.smallest_subnormal / 2
+    if ball.arithmetic.flushes:
+        bound = bound + float_format(ball.arithmetic.accumulator).smallest_normal
+    return np.asarray(
+        bound if ball.is_ordinary else np.where(np.isfinite(ball.mid), bound, ball.rad)
+    )
+
+
+def _judge_bounded(bench: Bench, got: Array, expected: Bounded, name: str) -> list[Failure]:
+    mid, bound = expected.ball.mid, allowed_error(expected)
+    if got.size == 0:
+        return []
+    error = np.abs(got - mid)
+    worst = float((error / bound).max())
+    if expected.ball.is_ordinary and worst <= 1:
+        bench.bound_used = max(bench.bound_used, worst)
+        _count_weakness(bench, mid, bound, name)
+        return []
+    largest = float_format(expected.dtype).largest
+    right = (error <= bound) | np.isinf(bound) | identical(got, mid)
+    right |= ((got == np.inf) & (mid + bound > largest)) | (
+        (got == -np.inf) & (mid - bound < -largest)
+    )
+    if right.all():
+        _count_weakness(bench, mid, bound, name)
+    return mismatches(~right, got, mid, bound, name)
+
+
+def _count_weakness(bench: Bench, mid: Array, bound: Array, name: str) -> None:
+    """Count the passes that prove little. One decided element is enough to prove something."""
+    first = abs(float(mid.flat[0])) > float(bound.flat[0])
+    if name == output_name(0) and not first:
+        if np.isinf(bound).all():
+            bench.count("weak:undecided")
+        elif ((np.abs(mid) <= bound) | np.isinf(bound)).all():
+            bench.count("weak:zeros would pass")
+
+
+def mismatches(wrong: Array, got: Array, expected: Array, bound: Array, name: str) -> list[Failure]:
+    """A failure for each sort of wrong element, so that a known bug hides only its own sort."""
+    if not wrong.any():
+        return []
+    lost_nan = np.isnan(expected)
+    both_finite = np.isfinite(expected) & np.isfinite(got)
+    sorts = (
+        ("wrong-value", both_finite),
+        ("wrong-value", ~lost_nan & np.isnan(got)),
+        ("wrong-value", ~lost_nan & ~both_finite & ~np.isnan(got)),
+        ("lost-nan", lost_nan),
+    )
+    evidence = {
+        "got": np.asarray(got),
+        "expected": np.asarray(expected),
+        "bound": np.asarray(bound),
+    }
+    return [
+        _mismatch(kind, mask, evidence, name)
+        for kind, sort in sorts
+        if (mask := np.asarray(wrong & sort)).any()
+    ]
+
+
+def _mismatch(kind: str, mask: Array, evidence: dict[str, Array], name: str) -> Failure:
+    index = tuple(int(i) for i in np.unravel_index(int(mask.argmax()), mask.shape))
+    facts: dict[str, Any] = {key: values[index].item() for key, values in evidence.items()}
+    facts |= {"output": name, "index": list(index), "count": int(mask.sum()), "size": mask.size}
+    got, expected = _distinguished(facts["got"], facts["expected"])
+    margin = f" ± {facts['bound']:.2g}" if facts["bound"] else ""
+    message = f"{name}{list(index)} = {got}, expected {expected}{margin}"
+    return Failure(kind, message, name, facts, evidence)
+
+
+def _distinguished(got: float, expected: float) -> tuple[str, str]:
+    """Both numbers, with the digits that it takes to see them differ."""
+    if isinstance(got, float):
+        for digits in (6, 9):
+            if f"{got:.{digits - 1}g}" != f"{expected:.{digits - 1}g}":
+                return f"{got:.{digits}g}", f"{expected:.{digits}g}"
+    return repr(got), repr(expected)
+
+
+def _wrong_form(got: Array, shape: Sequence[int], dtype: str, name: str) -> Failure | None:
+    if got.shape != tuple(shape):
+        message = f"{name} has shape {list(got.shape)}, expected {list(shape)}"
+        facts = {"output": name, "got": list(got.shape), "expected": list(shape)}
+        return Failure("wrong-shape", message, name, facts)
+    if dtype_name(got) != dtype:
+        message = f"{name} has dtype {dtype_name(got)}, expected {dtype}"
+        return Failure(
+            "wrong-dtype",
+            message,
+            name,
+            {"output": name, "got": dtype_name(got), "expected": dtype},
+        )
+    return None
+
+
+def _judge_choice(got: Sequence[Array], expected: AnyOf) -> list[Failure]:
+    for index, (values, example) in enumerate(zip(got, expected.example, strict=True)):
+        free_shape = not expected.same_shape and values.ndim == example.ndim
+        indices = example.dtype == np.int64 and values.dtype.kind in "iu"
+        shape = values.shape if free_shape else example.shape
+        dtype = dtype_name(values if indices else example)
+        if failure := _wrong_form(values, shape, dtype, output_name(index)):
+            return [failure]
+    with np.errstate(all="ignore"):
+        objection = expected.objection(got)
+    if objection is None:
+        return []
+    evidence = {"got": got[-1], "expected": expected.example[-1]}
+    facts = {"output": output_name(len(got) - 1), "objection": objection}
+    return [Failure("wrong-value", objection, output_name(0), facts, evidence)]

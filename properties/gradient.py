@@ -1,0 +1,134 @@
+"""gradient: the backward pass agrees with the derivative of the reference."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.dtypes import Array, Shape, cast, dtype_name, is_float
+from opfuzz.errors import Unsupported
+from opfuzz.failure import Failure, TargetFailed
+from opfuzz.op import KernelOp, Op
+from opfuzz.properties.base import Property
+from opfuzz.properties.compare import judge, judge_tensor
+from opfuzz.properties.layout import why_contiguous_only, with_drawn_layouts
+from opfuzz.references.expected import AnyOf, Bounded
+from opfuzz.routines.calls import backward
+from opfuzz.scripts import forward_script, gradient_script
+from opfuzz.strategies.values import Generator, choose
+from opfuzz.target import Target
+
+
+def gradients_match_reference(bench: Bench, case: Case) -> list[Failure]:
+    expected = bench.expect(case)
+    names, cotangents = _names(bench, case), _cotangents(case, expected)
+    if not names or not cotangents:
+        raise Unsupported("the call has no float input or output")
+    layout = case.plan.get("cotangent_layout", "")
+    try:
+        got = bench.call(backward, case=case, names=names, cotangents=cotangents, layout=layout)
+    except TargetFailed as failed:
+        # A wrong output may be why the backward pass refused its cotangent.
+        if failed.failure.kind == "raised" and (wrong := judge(bench, bench.run(case), expected)):
+            return wrong
+        raise
+    if wrong := judge(bench, got["outputs"], expected):
+        return wrong
+    wanted = bench.kernel_op.expect_gradients(bench, case, cotangents, names)
+    return [
+        failure
+        for name, values, gradient in zip(names, got["gradients"], wanted, strict=True)
+        for failure in judge_tensor(bench, values, gradient, f"grad_{name}")
+    ]
+
+
+def _names(bench: Bench, case: Case) -> list[str]:
+    declared = bench.binding.differentiable
+    return [
+        name
+        for name, values in case.tensors.items()
+        if name in bench.kernel_op.differentiable
+        and is_float(dtype_name(values))
+        and (declared if isinstance(declared, bool) else name in declared)
+    ]
+
+
+def cotangent(shape: Shape, dtype: str, pattern: int, broadcast: bool = False) -> Array:
+    """Ones for pattern 0; otherwise eighths from -2 to 2. Case files rely on this formula."""
+    if broadcast and shape:
+        return np.broadcast_to(cotangent((1, *shape[1:]), dtype, pattern), shape).copy()
+    place = np.arange(1, math.prod(shape) + 1, dtype=np.int64) + 97 * pattern
+    values = ((place * place % 1_000_003 * 31 + place * 7) % 33 - 16) / 8
+    return cast(values if pattern else np.ones(place.shape), dtype).reshape(shape)
+
+
+def _cotangents(case: Case, expected: Sequence[Bounded | Array] | AnyOf) -> list[Array]:
+    pattern = case.plan.get("cotangent", 1)
+    broadcast = case.plan.get("cotangent_layout") == "broadcast"
+    return [
+        cotangent(output.ball.shape, output.dtype, pattern + index * bool(pattern), broadcast)
+        for index, output in enumerate(() if isinstance(expected, AnyOf) else expected)
+        if isinstance(output, Bounded)
+    ]
+
+
+def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
+    if not _names(bench, case):
+        return None
+    case = case.with_plan(cotangent=choose(rng, (0, 1, 2, 3)))
+    if why_contiguous_only(bench.op, bench.target):
+        return case
+    # A compiled target would compile anew for each layout.
+    if rng.random() < 1 / bench.target.value_sets and not bench.target.slow:
+        if rng.random() < 0.5:
+            return with_drawn_layouts(bench, case, rng)
+        # `out.sum().backward()` sends a broadcast cotangent, and `out.T` a transposed one.
+        return case.with_plan(cotangent_layout=choose(rng, ("broadcast", "transposed", "sliced")))
+    return case
+
+
+def _smaller(case: Case) -> Iterator[Case]:
+    if case.plan.get("cotangent_layout"):
+        yield case.with_plan(cotangent_layout="")
+    if case.plan.get("cotangent", 1):
+        yield case.with_plan(cotangent=0)
+
+
+def _render(case: Case) -> list[str]:
+    values = "eighths from -2 to 2" if case.plan.get("cotangent", 1) else "all 1"
+    layout = case.plan.get("cotangent_layout")
+    return [f"gradient of the output: {values}" + (f", {layout} along axis 0" if layout else "")]
+
+
+def _script(bench: Bench, case: Case, failure: Failure) -> str | None:
+    if failure.facts.get("output", "").startswith("out"):
+        return forward_script(bench, case, failure)
+    cotangents = _cotangents(case, bench.expect(case))
+    layout = case.plan.get("cotangent_layout", "")
+    return gradient_script(bench, case, failure, _names(bench, case), cotangents, layout)
+
+
+def _refuses(op: Op, target: Target) -> str | None:
+    if not (isinstance(op, KernelOp) and op.differentiable):
+        return "the op has no gradient"
+    if not target.differentiates or not target.bindings[op.name].differentiable:
+        own = "the kernel does not say differentiable=True"
+        return own if target.keywords else "the target has no backward pass for the op"
+    return None
+
+
+PROPERTIES = [
+    Property(
+        name="gradient",
+        check=gradients_match_reference,
+        refuses=_refuses,
+        prepare=_prepare,
+        smaller=_smaller,
+        render=_render,
+        traits=lambda case: ["strided cotangent"] if case.plan.get("cotangent_layout") else [],
+        script=_script,
+        tame=True,
+    )
+]

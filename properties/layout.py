@@ -1,0 +1,34 @@
+"""layout: strided inputs give the contiguous answer."""
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.op import Op
+from opfuzz.properties.base import Property
+from opfuzz.properties.parity import outputs_match_reference
+from opfuzz.scripts import forward_script
+from opfuzz.strategies.layouts import strided
+from opfuzz.strategies.values import Generator
+from opfuzz.target import Target
+
+
+def why_contiguous_only(op: Op, target: Target) -> str | None:
+    if not target.strided:
+        return "the framework copies its inputs"
+    return "the kernel says contiguous=True" if target.bindings[op.name].contiguous else None
+
+
+def with_drawn_layouts(bench: Bench, case: Case, rng: Generator) -> Case | None:
+    # Writing to elements that share memory has no right answer.
+    return strided(case, rng, fixed=tuple(bench.binding.mutates))
+
+
+# The reference knows nothing of layouts, so its answer is the contiguous one.
+PROPERTIES = [
+    Property(
+        name="layout",
+        check=outputs_match_reference,
+        refuses=why_contiguous_only,
+        prepare=with_drawn_layouts,
+        script=forward_script,
+    )
+]

@@ -1,0 +1,16 @@
+"""parity: a valid call returns the right shape, dtype and values."""
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.failure import Failure
+from opfuzz.properties.base import Property
+from opfuzz.properties.compare import judge
+from opfuzz.scripts import forward_script
+
+
+def outputs_match_reference(bench: Bench, case: Case) -> list[Failure]:
+    expected = bench.expect(case)
+    return judge(bench, bench.run(case), expected)
+
+
+PROPERTIES = [Property(name="parity", check=outputs_match_reference, script=forward_script)]

@@ -1,0 +1,52 @@
+"""How a target computes, which decides how wide the bounds are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from opfuzz.dtypes import float_format
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    dtype: str
+    """The tensors' dtype."""
+    rounds_steps: bool = False
+    """Each elementwise step is rounded to `dtype`. Sums still run in the accumulator."""
+    flushes: bool = False
+    """Subnormal inputs may be read as zero."""
+    tf32: bool = False
+    """Matrix products may cut float32 operands to ten bits."""
+    conventions: frozenset[str] = frozenset()
+    """Other rules that the framework documents, by the names its reference knows."""
+
+    @property
+    def accumulator(self) -> str:
+        return "float64" if self.dtype == "float64" else "float32"
+
+    @property
+    def step(self) -> str:
+        return self.dtype if self.rounds_steps else self.accumulator
+
+    @cached_property
+    def roundoff(self) -> float:
+        """The relative error of one operation in the accumulator."""
+        # In float64 the reference rounds as much as the kernel does, so the two may differ twice.
+        return float_format(self.accumulator).roundoff * (2 if self.dtype == "float64" else 1)
+
+    @cached_property
+    def step_roundoff(self) -> float:
+        return max(self.roundoff, float_format(self.step).roundoff)
+
+    @cached_property
+    def underflow(self) -> float:
+        """The absolute error of one step. Vector units flush subnormal results even on CPUs."""
+        flushed = float_format(self.accumulator).smallest_normal
+        return max(flushed, float_format(self.step).smallest_subnormal)
+
+    @cached_property
+    def step_limit(self) -> float:
+        return float_format(self.step).largest
+
+    @cached_property
+    def sum_limit(self) -> float:
+        return float_format(self.accumulator).largest

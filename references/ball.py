@@ -1,0 +1,440 @@
+"""Midpoint-radius arithmetic: float64 values that carry their own error bound.
+
+A reference written with Balls gives the answer, the bound and (through `autodiff`) the gradient
+and its bound. An infinite radius means undecided: any output passes. A NaN or infinite midpoint
+with radius 0 means that exactly this value is required.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opfuzz.dtypes import Array, Shape, float_format
+from opfuzz.references.arithmetic import Arithmetic
+
+Operand: TypeAlias = "Ball | Array | float"
+Axes: TypeAlias = int | tuple[int, ...] | None
+Pullback: TypeAlias = Callable[["Ball"], "Ball"]
+Parents: TypeAlias = Sequence[tuple["Ball", Pullback]]
+
+# GPU division is good to 2 ulps, and a multiplication by the reciprocal rounds twice.
+DIVISION_ROUNDINGS = 4
+# GPU and vector maths libraries promise 2 to 4 ulps; one ulp is up to two roundings.
+FUNCTION_ROUNDINGS = 8
+
+
+class Ball:
+    __array_ufunc__ = None  # so that `array * ball` reaches __rmul__
+
+    def __init__(
+        self,
+        mid: ArrayLike,
+        rad: ArrayLike,
+        arithmetic: Arithmetic,
+        parents: Parents = (),
+        *,
+        limit: float | None = None,
+    ) -> None:
+        """`parents` pairs each operand with the map from this value's gradient to its own."""
+        self.mid: Array = np.asarray(mid, np.float64)
+        self.rad: Array = np.asarray(rad, np.float64)
+        if self.rad.shape != self.mid.shape:
+            self.rad = np.full(self.mid.shape, self.rad)
+        self.arithmetic = arithmetic
+        self.limit = arithmetic.sum_limit if limit is None else limit
+        self.parents = [pair for pair in parents if pair[0].tracked]
+        self.tracked: bool = bool(self.parents)
+
+    @classmethod
+    def input(cls, values: Array, arithmetic: Arithmetic) -> Ball:
+        """An input tensor: exact, but for subnormals that the target may flush."""
+        mid = values.astype(np.float64)
+        if not arithmetic.flushes:
+            return cls(mid, 0.0, arithmetic)
+        size = np.abs(mid)
+        normal = float_format(arithmetic.accumulator).smallest_normal
+        return cls(mid, np.where(size < normal, size, 0.0), arithmetic)
+
+    def exact(self, values: Operand) -> Ball:
+        """`values` without error, in this ball's arithmetic."""
+        return values if isinstance(values, Ball) else Ball(values, 0.0, self.arithmetic)
+
+    def _operand(self, other: Operand) -> Ball:
+        """A Python float such as eps is rounded on its way into a kernel; the rest is exact."""
+        if isinstance(other, float) and math.isfinite(other) and other != 0:
+            error = abs(other) * self.arithmetic.step_roundoff + self.arithmetic.underflow
+            return Ball(other, error, self.arithmetic)
+        return self.exact(other)
+
+    @property
+    def shape(self) -> Shape:
+        return self.mid.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.mid.ndim
+
+    @property
+    def size(self) -> int:
+        return self.mid.size
+
+    @cached_property
+    def magnitude(self) -> Array:
+        """The largest absolute value that a correct kernel may hold."""
+        return np.asarray(np.abs(self.mid) + self.rad)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        return not self.rad.any()
+
+    @cached_property
+    def is_ordinary(self) -> bool:
+        """Finite, decided and far from overflow throughout: the fast path of every operation."""
+        return bool(self.magnitude.max(initial=0.0) <= self.limit)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return self.is_exact and self.is_ordinary and bool((self.mid == np.rint(self.mid)).all())
+
+    @cached_property
+    def unknown(self) -> Array:
+        """Where this value is of no use as an operand: undecided, or perhaps overflowed."""
+        overflows = np.isfinite(self.mid) & (self.magnitude > self.limit)
+        return np.asarray(np.isinf(self.rad) | overflows)
+
+    @property
+    def surely_nan(self) -> Array:
+        return np.asarray(np.isnan(self.mid) & ~self.unknown)
+
+    @property
+    def maybe_zero(self) -> Array:
+        """Where zero is one of several possible values."""
+        return np.asarray((self.rad > 0) & (np.abs(self.mid) <= self.rad))
+
+    # Changing the bound
+
+    def detached(self) -> Ball:
+        """The same value as a constant: no gradient flows through it."""
+        return Ball(self.mid, self.rad, self.arithmetic, limit=self.limit)
+
+    def widened(self, extra: ArrayLike, *, limit: float | None = None) -> Ball:
+        """Add to the radius of the finite elements. The caller's comment gives the reason."""
+        rad = self.rad + extra
+        if not self.is_ordinary:
+            rad = np.where(np.isfinite(self.mid), rad, self.rad)
+        return Ball(self.mid, rad, self.arithmetic, [(self, _same)], limit=limit or self.limit)
+
+    def nudged(self, roundings: float = 2) -> Ball:
+        """Allow for a kernel that scales or shifts this value before it uses it."""
+        return self.widened(roundings * self.arithmetic.roundoff * self.magnitude)
+
+    def stored(self) -> Ball:
+        """An intermediate that a kernel may round to the tensors' dtype."""
+        stored = float_format(self.arithmetic.dtype)
+        error = stored.roundoff * self.magnitude + stored.smallest_subnormal
+        return self.widened(error, limit=stored.largest)
+
+    def undecided_where(self, mask: ArrayLike) -> Ball:
+        rad = np.where(mask, np.inf, self.rad)
+        return Ball(self.mid, rad, self.arithmetic, [(self, _same)], limit=self.limit)
+
+    # Elementwise steps
+
+    def _step(
+        self,
+        mid: Array,
+        spread: Array,
+        roundings: float,
+        parents: Parents,
+        doubtful: Callable[[], Array],
+    ) -> Ball:
+        """Round one step. `doubtful` says where a non-finite result could also be another."""
+        arithmetic = self.arithmetic
+        relative = arithmetic.step_roundoff + (roundings - 1) * arithmetic.roundoff
+        rad = spread * (1 + relative) + (np.abs(mid) * relative + arithmetic.underflow)
+        result = Ball(mid, rad, arithmetic, parents, limit=arithmetic.step_limit)
+        operands = [operand for operand, _ in parents]
+        if result.is_ordinary and all(operand.is_ordinary for operand in operands):
+            return result
+        finite = np.isfinite(mid)
+        unknown = reduce(np.logical_or, [operand.unknown for operand in operands])
+        unknown = unknown | np.where(finite, np.isnan(rad), doubtful())
+        surely_nan = np.isnan(mid) & reduce(np.logical_or, [o.surely_nan for o in operands])
+        rad = np.where(unknown & ~surely_nan, np.inf, np.where(finite, rad, 0.0))
+        return Ball(mid, rad, arithmetic, parents, limit=arithmetic.step_limit)
+
+    def __neg__(self) -> Ball:
+        return Ball(-self.mid, self.rad, self.arithmetic, [(self, Ball.__neg__)], limit=self.limit)
+
+    def __abs__(self) -> Ball:
+        def pullback(g: Ball) -> Ball:
+            return (g * np.sign(self.mid)).undecided_where(np.abs(self.mid) <= self.rad)
+
+        parents = [(self, pullback)]
+        return Ball(np.abs(self.mid), self.rad, self.arithmetic, parents, limit=self.limit)
+
+    def __add__(self, other: Operand) -> Ball:
+        b = self._operand(other)
+        parents = [(self, _same), (b, _same)]
+        return self._step(self.mid + b.mid, self.rad + b.rad, 1, parents, lambda: _finite(self, b))
+
+    def __sub__(self, other: Operand) -> Ball:
+        b = self._operand(other)
+        parents: Parents = [(self, _same), (b, Ball.__neg__)]
+        return self._step(self.mid - b.mid, self.rad + b.rad, 1, parents, lambda: _finite(self, b))
+
+    def __mul__(self, other: Operand) -> Ball:
+        b = self._operand(other)
+        return self._step(
+            self.mid * b.mid,
+            np.abs(self.mid) * b.rad + self.rad * b.magnitude,
+            1,
+            [(self, lambda g: g * b), (b, lambda g: g * self)],
+            lambda: _finite(self, b) | self.maybe_zero | b.maybe_zero,
+        )
+
+    def __truediv__(self, other: Operand) -> Ball:
+        b = self._operand(other)
+        mid = self.mid / b.mid
+        quotient: Ball = self._step(
+            mid,
+            (self.rad + np.abs(mid) * b.rad) / np.maximum(np.abs(b.mid) - b.rad, 0.0),
+            DIVISION_ROUNDINGS,
+            [(self, lambda g: g / b), (b, lambda g: -(g * (self / b)) / b)],
+            lambda: (_finite(self, b) & (b.mid != 0)) | self.maybe_zero | b.maybe_zero,
+        )
+        return quotient
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: Operand) -> Ball:
+        return self._operand(other) - self
+
+    def __rtruediv__(self, other: Operand) -> Ball:
+        return self._operand(other) / self
+
+    def square(self) -> Ball:
+        return self * self
+
+    def apply(
+        self,
+        function: Callable[[Array], Array],
+        derivative: Callable[[Ball], Ball],
+        *,
+        roundings: float = FUNCTION_ROUNDINGS,
+        slope: float | None = None,
+    ) -> Ball:
+        """A library function. It must be monotonic, unless `slope` bounds its derivative."""
+        mid = low = high = function(self.mid)
+        spread = self.rad * (slope or 0.0) if slope or self.is_exact else None
+        if spread is None:
+            # In float64 the ends themselves round, by up to half of the smallest radius.
+            reach = self.rad * 1.5 if self.arithmetic.dtype == "float64" else self.rad
+            low, high = function(self.mid - reach), function(self.mid + reach)
+            spread = np.maximum(np.abs(high - mid), np.abs(mid - low))
+        return self._step(
+            mid,
+            spread,
+            roundings,
+            [(self, lambda g: g * derivative(self))],
+            lambda: (low != high) & ~(np.isnan(low) & np.isnan(high)),
+        )
+
+    def exp(self) -> Ball:
+        # Kernels compute exp2(x * log2(e)), which rounds the argument.
+        return self.nudged().apply(np.exp, Ball.exp)
+
+    def log(self) -> Ball:
+        return self.apply(np.log, lambda x: 1 / x)
+
+    def sqrt(self) -> Ball:
+        return self.apply(np.sqrt, lambda x: 0.5 / x.sqrt(), roundings=DIVISION_ROUNDINGS)
+
+    def rsqrt(self) -> Ball:
+        return self.apply(lambda x: 1 / np.sqrt(x), lambda x: -0.5 * x.rsqrt() / x)
+
+    # Moving data
+
+    def rearranged(self, move: Callable[[Array], Array]) -> Ball:
+        """Apply a NumPy function that only moves, repeats, drops or zero-pads elements."""
+
+        def pullback(g: Ball) -> Ball:
+            sources = move(np.arange(1, self.size + 1).reshape(self.shape))
+            return g.scatter_sum(sources, self.size + 1)[1:].reshape(self.shape)
+
+        parents = [(self, pullback)]
+        return Ball(move(self.mid), move(self.rad), self.arithmetic, parents, limit=self.limit)
+
+    def __getitem__(self, index: Any) -> Ball:
+        return self.rearranged(lambda values: values[index])
+
+    def reshape(self, shape: Sequence[int]) -> Ball:
+        mid, rad = self.mid.reshape(shape), self.rad.reshape(shape)
+        parents: Parents = [(self, lambda g: g.reshape(self.shape))]
+        return Ball(mid, rad, self.arithmetic, parents, limit=self.limit)
+
+    def swapaxes(self, first: int, second: int) -> Ball:
+        mid, rad = self.mid.swapaxes(first, second), self.rad.swapaxes(first, second)
+        parents: Parents = [(self, lambda g: g.swapaxes(first, second))]
+        return Ball(mid, rad, self.arithmetic, parents, limit=self.limit)
+
+    def broadcast_to(self, shape: Shape) -> Ball:
+        mid, rad = np.broadcast_to(self.mid, shape), np.broadcast_to(self.rad, shape)
+        return Ball(mid, rad, self.arithmetic, [(self, _same)], limit=self.limit)
+
+    def where(self, keep: Array, other: Operand) -> Ball:
+        """This value where `keep`, and `other` elsewhere."""
+        b = self.exact(other)
+        parents: Parents = [(self, lambda g: g.where(keep, 0)), (b, lambda g: g.where(~keep, 0))]
+        mid, rad = np.where(keep, self.mid, b.mid), np.where(keep, self.rad, b.rad)
+        return Ball(mid, rad, self.arithmetic, parents, limit=min(self.limit, b.limit))
+
+    # Sums
+
+    def accumulated(
+        self,
+        add_up: Callable[[Array], Array],
+        terms: ArrayLike,
+        pullback: Pullback,
+        *,
+        exact_if_whole: bool = True,
+    ) -> Ball:
+        """Any sum of `terms` elements each, in any order: it errs by n·u·Σ|x| at most."""
+        if self.is_ordinary:
+            total, spread = add_up(self.magnitude), add_up(self.rad)
+        else:
+            usable = np.isfinite(self.mid) & ~self.unknown
+            total, spread = (add_up(np.where(usable, v, 0.0)) for v in (self.magnitude, self.rad))
+        mid = add_up(self.mid)
+        whole = exact_if_whole and self.is_whole
+        rad = spread + _sum_error(mid, total, terms, self.arithmetic, whole=whole)
+        if not self.is_ordinary:
+            rad = np.where(add_up(self.unknown * 1.0) > 0, np.inf, rad)
+            rad = np.where(add_up(self.surely_nan * 1.0) > 0, 0.0, rad)
+        return Ball(mid, rad, self.arithmetic, [(self, pullback)])
+
+    def _reduction(self, axis: Axes) -> tuple[int, Shape]:
+        """How many elements meet in one result, and the result's shape with axes kept."""
+        axes = range(self.ndim) if axis is None else np.atleast_1d(axis) % max(self.ndim, 1)
+        kept = tuple(1 if index in axes else n for index, n in enumerate(self.shape))
+        return math.prod(self.shape[index] for index in axes), kept
+
+    def sum(self, axis: Axes = None, keepdims: bool = False, exact_if_whole: bool = True) -> Ball:
+        terms, kept = self._reduction(axis)
+        return self.accumulated(
+            lambda values: values.sum(axis, keepdims=keepdims),
+            terms,
+            lambda g: g.reshape(kept).broadcast_to(self.shape),
+            exact_if_whole=exact_if_whole,
+        )
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Ball:
+        # A running mean divides at every step, so even whole numbers are rounded.
+        return self.sum(axis, keepdims, exact_if_whole=False) / self._reduction(axis)[0]
+
+    def scatter_sum(self, places: Array, size: int) -> Ball:
+        """A vector of `size` sums; each element is added at its entry of `places`."""
+        flat = np.ravel(places)
+        return self.accumulated(
+            lambda values: np.bincount(flat, np.ravel(values), size).astype(np.float64),
+            np.bincount(flat, minlength=size),
+            lambda g: g[places],
+        )
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Ball:
+        """The largest element, or NaN if there is one. An empty axis gives -inf."""
+        kept = self._reduction(axis)[1]
+        top = self.mid.max(axis, keepdims=True, initial=-np.inf)
+        rad = np.zeros(kept)
+        if not (self.is_exact and self.is_ordinary):
+            high = np.where(self.unknown, np.inf, self.mid + self.rad)
+            above = high.max(axis, keepdims=True, initial=-np.inf) - top
+            rad = np.where(np.isfinite(top), above, 0.0)
+            rad = np.where(self.unknown.any(axis, keepdims=True), np.inf, rad)
+
+        def pullback(g: Ball) -> Ball:
+            rivals = self.mid + self.rad >= top - rad
+            tied = rivals & (rivals.sum(axis, keepdims=True) > 1)
+            return g.reshape(kept).where(rivals, 0).undecided_where(tied)
+
+        result = Ball(top, rad, self.arithmetic, [(self, pullback)], limit=self.limit)
+        return result if keepdims else result.reshape(np.squeeze(top, axis).shape)
+
+    def matmul(self, b: Ball, *, exact_if_whole: bool = True) -> Ball:
+        """A matrix product with broadcast batch axes. Both operands have two axes or more."""
+        a, arithmetic = self, self.arithmetic
+        if arithmetic.tf32 and arithmetic.dtype == "float32":
+            a, b = (x.widened(x.magnitude * 2.0**-10) for x in (a, b))
+        mid = a.mid @ b.mid
+        p, q = a._ordinary_part(), b._ordinary_part()
+        whole = exact_if_whole and a.is_whole and b.is_whole
+        rad = _sum_error(mid, p.magnitude @ q.magnitude, a.shape[-1] + 1, arithmetic, whole=whole)
+        if not (p.is_exact and q.is_exact):
+            rad = rad + np.abs(p.mid) @ q.rad + p.rad @ q.magnitude
+        if not (a.is_ordinary and b.is_ordinary):
+            # Infinity times what may be zero may be NaN.
+            unsure = (np.isinf(a.mid) * 1.0) @ b.maybe_zero + (a.maybe_zero * 1.0) @ np.isinf(b.mid)
+            rad = np.where((unsure > 0) | _in_row_or_column(a.unknown, b.unknown), np.inf, rad)
+            rad = np.where(_in_row_or_column(a.surely_nan, b.surely_nan), 0.0, rad)
+        parents: Parents = [
+            (a, lambda g: g.matmul(b.swapaxes(-1, -2), exact_if_whole=exact_if_whole)),
+            (b, lambda g: a.swapaxes(-1, -2).matmul(g, exact_if_whole=exact_if_whole)),
+        ]
+        return Ball(mid, rad, arithmetic, parents)
+
+    def __matmul__(self, b: Ball) -> Ball:
+        return self.matmul(b)
+
+    def _ordinary_part(self) -> Ball:
+        if self.is_ordinary:
+            return self
+        return self.detached().where(np.isfinite(self.mid) & ~self.unknown, 0)
+
+
+def concatenate(parts: Sequence[Ball], axis: int) -> Ball:
+    ends = np.cumsum([part.shape[axis] for part in parts])
+
+    def pullback(start: int, end: int) -> Pullback:
+        return lambda g: g.rearranged(lambda values: values.take(range(start, end), axis))
+
+    return Ball(
+        np.concatenate([part.mid for part in parts], axis),
+        np.concatenate([part.rad for part in parts], axis),
+        parts[0].arithmetic,
+        [(p, pullback(end - p.shape[axis], end)) for p, end in zip(parts, ends, strict=True)],
+        limit=min(part.limit for part in parts),
+    )
+
+
+def _same(gradient: Ball) -> Ball:
+    return gradient
+
+
+def _finite(a: Ball, b: Ball) -> Array:
+    """A non-finite result of finite operands is float64's own overflow, which decides nothing."""
+    return np.asarray(np.isfinite(a.mid) & np.isfinite(b.mid))
+
+
+def _in_row_or_column(a: Array, b: Array) -> Array:
+    return np.asarray(a.any(-1, keepdims=True) | b.any(-2, keepdims=True))
+
+
+def _sum_error(
+    mid: Array, total: Array, terms: ArrayLike, arithmetic: Arithmetic, *, whole: bool
+) -> Array:
+    """The rounding of sums whose terms' magnitudes add up to `total`."""
+    count = np.asarray(terms, np.float64)
+    error = count * (arithmetic.roundoff * total + arithmetic.underflow)
+    if whole:
+        error = np.where(total * arithmetic.roundoff <= 1, 0.0, error)
+    if arithmetic.step != arithmetic.accumulator:
+        error = error + arithmetic.step_roundoff * (np.where(np.isfinite(mid), abs(mid), 0) + error)
+    # A partial sum may overflow even where the whole does not.
+    return np.where(total <= arithmetic.sum_limit, error, np.inf)

@@ -1,0 +1,38 @@
+"""Property-based fuzzing for accelerator ops and runtimes."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opfuzz.api import add as add
+    from opfuzz.api import cases as cases
+    from opfuzz.api import promote as promote
+    from opfuzz.api import replay as replay
+    from opfuzz.api import run as run
+    from opfuzz.case import Case as Case
+    from opfuzz.errors import OpfuzzError as OpfuzzError
+    from opfuzz.kernels.decorator import kernel as kernel
+    from opfuzz.pytest_cells import tests as tests
+    from opfuzz.registry import register as register
+
+__version__ = "0.1.0"
+
+# Loaded on first use: pytest imports this package in every project, and so does every worker.
+_HOMES = {
+    **dict.fromkeys(("add", "cases", "promote", "replay", "run"), "api"),
+    "Case": "case",
+    "OpfuzzError": "errors",
+    "kernel": "kernels.decorator",
+    "register": "registry",
+    "tests": "pytest_cells",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opfuzz' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"opfuzz.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

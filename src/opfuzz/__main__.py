@@ -1,0 +1,5 @@
+import sys
+
+from opfuzz.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,102 @@
+"""The Python API. Keywords are the settings of docs/settings.md."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from opfuzz import casefile, regressions
+from opfuzz.campaign.job import Job
+from opfuzz.campaign.results import CellResult, Results
+from opfuzz.campaign.runner import Observer, run_campaign
+from opfuzz.case import Case
+from opfuzz.catalogue import catalogue
+from opfuzz.dtypes import Array
+from opfuzz.errors import OpfuzzError, unknown_name
+from opfuzz.registry import is_loading
+from opfuzz.search.replay import Replayed, replay_file
+from opfuzz.settings import load_settings
+
+
+def run(*files: str | Path, observer: Observer | None = None, **settings: Any) -> Results:
+    """Fuzz the kernels in `files`, or with no files the built-in targets."""
+    if is_loading():
+        raise OpfuzzError('a kernel file must call opfuzz.run under `if __name__ == "__main__":`')
+    paths = [str(Path(file).absolute()) for file in files]
+    return run_campaign(load_settings(**settings), paths, observer or Observer())
+
+
+def replay(*cases: str | Path, target: str | None = None, **settings: Any) -> list[Replayed]:
+    """Run case files, the case files in folders, or findings by their id."""
+    loaded, paths = load_settings(**settings), []
+    for name in cases:
+        path = regressions.find_case_file(str(name), loaded)
+        found = casefile.case_files_in(path) if path.is_dir() else [path]
+        if not found:
+            raise OpfuzzError(f"there is no case file in {path}")
+        paths += found
+    for path in paths:
+        casefile.load(path)  # a damaged file is refused before any runtime is imported
+    job = Job()
+    try:
+        answers = [
+            job.submit(replay_file, path=str(p), settings=loaded, target=target) for p in paths
+        ]
+        return [replayed for answer in answers for replayed in answer.result()]
+    finally:
+        job.close()
+
+
+def as_results(replays: Sequence[Replayed]) -> Results:
+    """Replays in the form of a run, for `to_json`."""
+    results = Results()
+    for index, replayed in enumerate(replays):
+        cell = results.cells.setdefault(replayed.cell, CellResult(replayed.cell))
+        cell.cases += replayed.status in ("passed", "failed")
+        if cell.status not in ("passed", "failed") or replayed.status == "failed":
+            cell.status, cell.reason = replayed.status, replayed.reason
+        if replayed.finding:
+            results.by_id[str(index)] = replayed.finding
+    return results
+
+
+def promote(*cases: str | Path, to: str | Path | None = None, **settings: Any) -> list[Path]:
+    """Copy findings, by path or id, into the regression folder. Returns the new files."""
+    loaded = load_settings(regressions=to, **settings)
+    found = [regressions.find_case_file(str(name), loaded) for name in cases]
+    paths = [
+        p for path in found for p in (casefile.case_files_in(path) if path.is_dir() else [path])
+    ]
+    stored = [casefile.load(path) for path in paths]
+    return [regressions.store(one, Path(loaded.regressions)) for one in stored]
+
+
+def add(
+    op: str,
+    tensors: str | Path | Mapping[str, Array],
+    attrs: Mapping[str, Any] | None = None,
+    *,
+    to: str | Path | None = None,
+    **settings: Any,
+) -> Path:
+    """Save the user's own tensors (arrays, or an .npz file) as a regression seed."""
+    loaded = load_settings(regressions=to, **settings)
+    arrays = tensors if isinstance(tensors, Mapping) else regressions.read_tensors(Path(tensors))
+    seed = regressions.seed_from(op, arrays, attrs or {}, loaded)
+    return regressions.store(seed, Path(loaded.regressions))
+
+
+def cases(op: str, dtypes: Sequence[str] | None = None) -> st.SearchStrategy[Case]:
+    """A strategy for valid calls of a catalogue op, for use in a plain `@given`."""
+    if op not in catalogue():
+        raise unknown_name("op", op, catalogue())
+    found = catalogue()[op]
+    for dtype in set(dtypes or ()) - set(found.dtypes):
+        raise unknown_name(f"dtype for {op}", dtype, found.dtypes)
+    return st.builds(
+        lambda recipe, seed: recipe.build(np.random.default_rng(seed)),
+        st.sampled_from(dtypes or found.dtypes).flatmap(found.recipes),
+        st.integers(0, 2**32 - 1),
+    )

@@ -1,0 +1,1 @@
+"""A whole run: it schedules slices on jobs, and keeps what they find. It imports no framework."""

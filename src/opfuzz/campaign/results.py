@@ -1,0 +1,191 @@
+"""What a run has covered and found."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from opfuzz import casefile
+from opfuzz.finding import Finding
+from opfuzz.properties import ORDER
+from opfuzz.render import replay_command, short_path
+from opfuzz.search.slice import Cell, SliceResult
+
+
+@dataclass
+class CellResult:
+    cell: Cell
+    status: str = "not-run"
+    reason: str = ""
+    cases: int = 0
+    seconds: float = 0.0
+    target_seconds: float = 0.0
+    known: int = 0
+    """Cases that showed a known bug."""
+    bound_used: float = 0.0
+    counts: Counter[str] = field(default_factory=Counter)
+    unsupported: Counter[str] = field(default_factory=Counter)
+
+    def absorb(self, result: SliceResult) -> None:
+        self.cases += result.cases
+        self.seconds += result.seconds
+        self.target_seconds += result.target_seconds
+        self.known += sum(finding.count for finding in result.findings if finding.known)
+        self.bound_used = max(self.bound_used, result.bound_used)
+        self.counts.update(result.counts)
+        self.unsupported.update(result.unsupported)
+        if self.status == "failed" or result.repeats or any(not f.known for f in result.findings):
+            self.status, self.reason = "failed", ""
+        elif result.error:
+            self.status, self.reason = "unavailable", result.error
+        elif self.cases:
+            self.status, self.reason = "passed", ""
+        elif result.exhausted or self.unsupported.total() >= 100:
+            reasons = self.unsupported.most_common(1) or [("no drawn case suits the property", 0)]
+            self.status, self.reason = "unsupported", reasons[0][0]
+
+
+@dataclass
+class Results:
+    seed: int | None = None
+    cells: dict[Cell, CellResult] = field(default_factory=dict)
+    by_id: dict[str, Finding] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    environments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By target."""
+    seconds: float = 0.0
+    interrupted: bool = False
+
+    @property
+    def cases(self) -> int:
+        return sum(cell.cases for cell in self.cells.values())
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The new ones first."""
+        return sorted(self.by_id.values(), key=lambda finding: finding.known)
+
+    @property
+    def new_findings(self) -> list[Finding]:
+        return [finding for finding in self.by_id.values() if not finding.known]
+
+    @property
+    def exit_status(self) -> int:
+        if self.new_findings:
+            return 1
+        return 2 if self.errors or not self.cases else 0
+
+    def absorb(self, result: SliceResult) -> list[Finding]:
+        """Add a slice. Returns the new findings whose case is new or better than before."""
+        self.cells[result.cell].absorb(result)
+        self.notes += [note for note in dict.fromkeys(result.notes) if note not in self.notes][:5]
+        if result.environment:
+            self.environments[result.cell.target] = result.environment
+        if result.error and not result.unavailable and result.error not in self.errors:
+            self.errors.append(result.error)
+        improved = [finding for finding in result.findings if self._merge(finding)]
+        for cause, counts in result.repeats.items():
+            if finding := self.by_id.get(cause):
+                _tally(finding, sum(counts.values()), [result.cell.property], list(counts))
+        return [finding for finding in improved if not finding.known]
+
+    def _merge(self, finding: Finding) -> bool:
+        earlier = self.by_id.get(finding.id) or self._wider_cause(finding)
+        if earlier and (earlier.id != finding.id or _rank(earlier) <= _rank(finding)):
+            _tally(earlier, finding.count, finding.properties, finding.dtypes)
+            return False
+        if earlier:
+            _tally(finding, earlier.count, earlier.properties, earlier.dtypes)
+        self.by_id[finding.id] = finding
+        return True
+
+    def _wider_cause(self, finding: Finding) -> Finding | None:
+        """A half-shrunk case still has traits that it may not need, so they tell nothing apart."""
+        if finding.shrunk:
+            return None
+        return next((f for f in self.new_findings if _symptom(f) == _symptom(finding)), None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "cases": self.cases,
+            "seed": self.seed,
+            "seconds": round(self.seconds, 2),
+            "interrupted": self.interrupted,
+            "cells": [_cell_json(cell) for cell in self.cells.values()],
+            "findings": [finding_json(finding) for finding in self.findings],
+            "notes": self.notes,
+            "errors": self.errors,
+            "environments": self.environments,
+        }
+
+
+def _symptom(finding: Finding) -> tuple[object, ...]:
+    stored = finding.stored
+    return stored.case.op, stored.target, finding.failure.kind, finding.failure.symptom
+
+
+def _rank(finding: Finding) -> tuple[bool, int, int]:
+    stored = finding.stored
+    return not finding.shrunk, ORDER.index(stored.property), stored.case.elements
+
+
+def _tally(finding: Finding, count: int, properties: list[str], dtypes: list[str]) -> None:
+    finding.count += count
+    finding.properties = sorted({*finding.properties, *properties}, key=ORDER.index)
+    finding.dtypes = sorted({*finding.dtypes, *dtypes} - {""})
+
+
+def save_finding(finding: Finding, out: Path) -> None:
+    """Write its case file, with its script and attachments beside it."""
+    path = out / "findings" / f"{finding.id}.json"
+    casefile.save(finding.stored, path)
+    finding.path = str(path)
+    if finding.script:
+        casefile.write_whole(path.with_suffix(".py"), finding.script.encode())
+    for suffix, data in finding.attachments.items():
+        casefile.write_whole(path.with_suffix(suffix), data)
+
+
+def full_text(finding: Finding) -> str:
+    command = finding.path and replay_command(finding.path, finding.source)
+    return f"{finding.text}\nReproduce with: {command}" if command else finding.text
+
+
+def _cell_json(result: CellResult) -> dict[str, Any]:
+    cell = result.cell
+    return {
+        "op": cell.op,
+        "target": cell.target,
+        "property": cell.property,
+        "cases": result.cases,
+        "status": result.status,
+        "reason": result.reason,
+        "known": result.known,
+        "bound_used": round(result.bound_used, 4),
+        "seconds": round(result.seconds, 3),
+        "target_seconds": round(result.target_seconds, 3),
+        "reached": dict(result.counts),
+        "unsupported": dict(result.unsupported),
+    }
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    stored = finding.stored
+    return {
+        "id": finding.id,
+        "op": stored.case.op,
+        "target": stored.target,
+        "property": stored.property,
+        "kind": finding.failure.kind,
+        "known": finding.known,
+        "case": finding.path and short_path(finding.path),
+        "elements": stored.case.elements,
+        "dtype": stored.case.dtype,
+        "message": full_text(finding),
+        "count": finding.count,
+        "properties": finding.properties,
+        "dtypes": finding.dtypes,
+        "traits": finding.traits,
+        "shrunk": finding.shrunk,
+    }

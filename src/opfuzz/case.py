@@ -1,0 +1,71 @@
+"""A case: one input to one op, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from opfuzz.dtypes import Array, dtype_name
+from opfuzz.layout import RECORDED, Layout, geometry
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    op: str
+    tensors: Mapping[str, Array] = field(default_factory=dict)
+    """The op's positional arguments, in order."""
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    """Its keyword arguments: None, bools, numbers, strings and tuples of them."""
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
+    """A tensor that is not named here is contiguous."""
+    threads: int = 1
+    plan: Mapping[str, Any] = field(default_factory=dict)
+    """JSON data that is no argument: a program, a loader set-up, which argument is broken."""
+
+    def __post_init__(self) -> None:
+        # JSON has no tuples, and compilers want hashable attributes.
+        object.__setattr__(self, "attrs", {k: _hashable(v) for k, v in self.attrs.items()})
+
+    @property
+    def elements(self) -> int:
+        return sum(values.size for values in self.tensors.values())
+
+    @property
+    def dtype(self) -> str | None:
+        """The dtype of the first tensor."""
+        return next((dtype_name(values) for values in self.tensors.values()), None)
+
+    def with_tensors(self, **changed: Array) -> "Case":
+        """Replace tensors, and drop each layout that no longer describes its tensor."""
+        tensors = {**self.tensors, **{name: np.asarray(v) for name, v in changed.items()}}
+        layouts = {
+            name: layout
+            for name, layout in self.layouts.items()
+            if layout.kind != RECORDED or tensors[name].shape == self.tensors[name].shape
+        }
+        return replace(self, tensors=tensors).with_layouts(layouts)
+
+    def with_layouts(self, layouts: Mapping[str, Layout]) -> "Case":
+        """Replace all layouts. Elements that share memory take the first one's value."""
+        fitting = {n: lay for n, lay in layouts.items() if lay.fits(self.tensors[n].shape)}
+        tensors = dict(self.tensors)
+        for name, layout in fitting.items():
+            values = tensors[name]
+            strides = geometry(values.shape, layout).strides
+            if 0 in strides and values.size:
+                first = tuple(slice(None) if stride else slice(1) for stride in strides)
+                tensors[name] = np.broadcast_to(values[first], values.shape).copy()
+        return replace(self, tensors=tensors, layouts=fitting)
+
+    def with_attrs(self, **changed: Any) -> "Case":
+        return replace(self, attrs={**self.attrs, **changed})
+
+    def with_plan(self, **changed: Any) -> "Case":
+        return replace(self, plan={**self.plan, **changed})
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_hashable(item) for item in value)
+    return value.item() if isinstance(value, np.generic) else value

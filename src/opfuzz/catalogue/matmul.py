@@ -1,0 +1,26 @@
+"""matmul."""
+
+from opfuzz.dtypes import FLOATS
+from opfuzz.op import Items, KernelOp
+from opfuzz.references.matmul import matmul
+from opfuzz.strategies import matmul as calls
+from opfuzz.strategies.invalid import wrong_dtype, wrong_rank, wrong_size
+
+OPS = [
+    KernelOp(
+        name="matmul",
+        recipes=calls.matmul,
+        reference=matmul,
+        dtypes=(*FLOATS, "int32", "int64"),
+        breaks=[
+            wrong_size("b", -2),
+            wrong_size("a", -1),
+            wrong_size("a", -3),
+            wrong_rank("a", 0),
+            wrong_dtype("b", "float32", "float64"),
+        ],
+        differentiable=["a", "b"],
+        sides=lambda case: [{"a": -1, "b": -2}],
+        items=lambda case: Items({"a": -2}, -2),
+    ),
+]

@@ -1,0 +1,63 @@
+"""`opfuzz replay`, `promote` and `add`."""
+
+import ast
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from opfuzz import api, casefile
+from opfuzz.cli.main import pairs
+from opfuzz.cli.run import write_json
+from opfuzz.render import printable, short_path
+from opfuzz.settings import load_settings
+from opfuzz.targets import built_in_targets
+
+
+def replay(cases: list[str], json: str | None, **settings: Any) -> int:
+    replays = api.replay(*cases, **settings)
+    for one in replays:
+        detail = f"\n{one.finding.text}" if one.finding else f": {one.reason}" if one.reason else ""
+        print(printable(f"{one.status} {short_path(one.path)} on {one.cell.target}{detail}"))
+    write_json(api.as_results(replays), json)
+    statuses = Counter(one.status for one in replays)
+    print(", ".join(f"{count} {status}" for status, count in statuses.items()))
+    if statuses["failed"]:
+        return 1
+    if not statuses["passed"]:
+        print("opfuzz: no case ran", file=sys.stderr)
+        return 2
+    # A seed may pass on some targets while others are missing; a finding has only its own.
+    ran = {one.path for one in replays if one.status != "unavailable"}
+    return 0 if ran == {one.path for one in replays} else 2
+
+
+def promote(cases: list[str], **settings: Any) -> int:
+    paths = api.promote(*cases, **settings)
+    print("\n".join(f"wrote {short_path(path)}" for path in paths))
+    targets = {(casefile.load(path).target or "").partition(":")[0] for path in paths}
+    if (own := targets - {"", *built_in_targets()}) and not load_settings().kernels:
+        print(
+            printable(
+                f"For pytest to find {', '.join(sorted(own))}, name its file in pyproject.toml:"
+            )
+            + '\n  [tool.opfuzz]\n  kernels = ["path/to/kernels.py"]'
+        )
+    return 0
+
+
+def add(op: str, inputs: str, attrs: list[str] | None, **settings: Any) -> int:
+    values = {name: _literal(text) for name, text in pairs("--attr", attrs or []).items()}
+    print(f"wrote {short_path(api.add(op, Path(inputs), values, **settings))}")
+    return 0
+
+
+def _literal(text: str) -> Any:
+    """A Python or JSON literal; anything else is a string."""
+    words = {"true": True, "false": False, "null": None, "none": None}
+    if text.strip().lower() in words:
+        return words[text.strip().lower()]
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError):
+        return text

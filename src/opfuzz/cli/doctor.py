@@ -1,0 +1,45 @@
+"""`opfuzz doctor`: start every runtime in a worker, and say what works."""
+
+import platform
+from typing import Any
+
+from opfuzz import __version__
+from opfuzz.environment import cpu_features
+from opfuzz.errors import OpfuzzError, Unavailable
+from opfuzz.known_bugs import known_bugs
+from opfuzz.registry import load_file
+from opfuzz.render import printable
+from opfuzz.search.cells import why_unavailable
+from opfuzz.settings import load_settings
+from opfuzz.targets import built_in_targets
+from opfuzz.worker.pool import shared_pool
+
+
+def doctor(**overrides: Any) -> int:
+    settings = load_settings(**overrides)
+    print(f"opfuzz {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    print(f"CPU features: {' '.join(cpu_features()) or 'unknown'}")
+    print(f"known bugs: {len(known_bugs(*settings.known))}")
+    pool = shared_pool()
+    pool.begin(settings)
+    working = broken = 0
+    own = [target for path in settings.kernels for target in load_file(path)]
+    for target in [*built_in_targets().values(), *own]:
+        try:
+            if reason := why_unavailable(target, None, settings):
+                raise Unavailable(reason)
+            needs = sorted({module for b in target.bindings.values() for module in b.needs})
+            gaps = {r for op in target.bindings if (r := why_unavailable(target, op, settings))}
+            worker = pool.worker(target, () if gaps else needs)
+            worker.start()
+            versions = ", ".join(" ".join(pair) for pair in worker.description["versions"].items())
+            state = f"ok: {versions}; devices: {', '.join(worker.description['devices'])}"
+            state += "".join(f"\n  but {gap}" for gap in gaps)
+            worker.stop()
+            working += 1
+        except Unavailable as reason:
+            state = f"missing: {reason}" + "".join(f"\n  {line}" for line in target.setup)
+        except OpfuzzError as error:
+            state, broken = f"broken: {error}", broken + 1
+        print(printable(f"{target.name:17}{state}"), flush=True)
+    return 0 if working and not broken else 2

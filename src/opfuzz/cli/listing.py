@@ -1,0 +1,34 @@
+"""`opfuzz list`."""
+
+from typing import Any
+
+from opfuzz.catalogue import catalogue
+from opfuzz.cli.summary import table
+from opfuzz.properties import properties
+from opfuzz.registry import load_file
+from opfuzz.render import printable
+from opfuzz.search.cells import ops_of, why_unavailable
+from opfuzz.settings import load_settings
+from opfuzz.target import Target
+from opfuzz.targets import built_in_targets
+
+
+def listing(**overrides: Any) -> int:
+    settings = load_settings(**overrides)
+    targets = list(built_in_targets().values())
+
+    def mark(op: str, target: Target) -> str:
+        if op not in target.bindings:
+            return "-"
+        return "(yes)" if why_unavailable(target, op, settings) else "yes"
+
+    rows = [[op, *(mark(op, target) for target in targets)] for op in catalogue()]
+    lines = [*table([["op", *(target.name for target in targets)], *rows])]
+    lines += ["", "(yes): the runtime is not installed; `opfuzz doctor` says how to get it"]
+    lines += ["properties: " + ", ".join(dict.fromkeys(name for name, _ in properties()))]
+    slow = [t.name for t in targets if t.slow] + [p.name for p in properties().values() if p.slow]
+    lines += ["only when named, or under the nightly profile: " + ", ".join(dict.fromkeys(slow))]
+    for path in settings.kernels:
+        lines += [f"kernel {t.name}: {', '.join(ops_of(t))}" for t in load_file(path)]
+    print(printable("\n".join(lines)))
+    return 0

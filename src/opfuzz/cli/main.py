@@ -1,0 +1,136 @@
+"""Parsing the command line. A command's module is imported only when it runs."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from opfuzz import __version__
+from opfuzz.errors import OpfuzzError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="opfuzz",
+        description="Find wrong answers, crashes and misplaced data in accelerator ops.",
+        epilog="Exit status: 0 nothing new, 1 new findings, 2 bad usage or no case ran.",
+    )
+    parser.add_argument("--version", action="version", version=f"opfuzz {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(handler=handler)
+        return sub
+
+    def repeatable(
+        sub: argparse.ArgumentParser, flag: str, dest: str, name: str, text: str
+    ) -> None:
+        sub.add_argument(flag, dest=dest, action="append", metavar=name, help=f"{text}; repeatable")
+
+    run = command(
+        "run", "run:run", "fuzz the installed runtimes, or the kernels in the given files"
+    )
+    run.add_argument(
+        "files", nargs="*", metavar="FILE", help="a Python file with kernels, or a .tflite model"
+    )
+    repeatable(run, "--op", "ops", "NAME", "an op, as `opfuzz list` shows them")
+    repeatable(run, "--target", "targets", "NAME", "a target, such as torch or torch:cuda:1")
+    repeatable(run, "--property", "properties", "NAME", "a property, such as parity")
+    repeatable(run, "--dtype", "dtypes", "NAME", "a dtype, such as bfloat16")
+    run.add_argument("--profile", metavar="smoke|dev|ci|nightly", help="the effort (default: dev)")
+    run.add_argument("--examples", type=int, metavar="N", help="cases for each cell")
+    run.add_argument("--time", metavar="90s|10m|8h", help="for the whole run, shrinking included")
+    run.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same cases")
+    run.add_argument(
+        "--jobs", type=int, metavar="N", help="searches at a time (default: the cores)"
+    )
+    run.add_argument("--out", metavar="DIR", help="where findings go (default: opfuzz-out)")
+    run.add_argument("--junit", metavar="FILE", help="write the cells as JUnit XML")
+    run.add_argument("--markdown", metavar="FILE", help="write a summary for a CI page")
+    run.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    for flag, text in (
+        ("--resume", "go on with the unfinished run in DIR"),
+        ("--bitwise-batch", "make the batch property compare bit for bit"),
+        ("--huge-offsets", "make the memory property probe offsets past 2^31 elements"),
+    ):
+        run.add_argument(flag, action="store_const", const=True, help=text)
+
+    replay = command("replay", "cases:replay", "run stored cases again")
+    replay.add_argument("cases", nargs="+", metavar="CASE_OR_DIR")
+    replay.add_argument("--target", metavar="NAME", help="run them on this target instead")
+
+    promote = command("promote", "cases:promote", "turn findings into regression tests")
+    promote.add_argument("cases", nargs="+", metavar="CASE_OR_ID")
+    promote.add_argument("--out", metavar="DIR", help="the run in which to look for an id")
+
+    add = command("add", "cases:add", "make a regression seed from your own tensors")
+    add.add_argument("op", metavar="OP")
+    add.add_argument("inputs", metavar="INPUTS.npz")
+    repeatable(add, "--attr", "attrs", "NAME=VALUE", "an attribute, such as axis=-1")
+
+    report = command("report", "report:report", "write DIR/report.html")
+    report.add_argument("folder", metavar="DIR")
+    listing = command("list", "listing:listing", "show which target has which op")
+    doctor = command("doctor", "doctor:doctor", "check which runtimes and devices work here")
+
+    for sub in (run, replay):
+        sub.add_argument("--json", metavar="FILE", help="write the results as JSON")
+        sub.add_argument(
+            "--no-known",
+            action="store_const",
+            const=True,
+            help="ignore known bugs and stored cases",
+        )
+        repeatable(sub, "--known", "known", "FILE", "your own known bugs")
+    for sub in (run, replay, doctor):
+        repeatable(
+            sub, "--python", "python", "TARGET=PYTHON", "run a target in another environment"
+        )
+    for sub in (run, replay, add, listing):
+        repeatable(sub, "--kernels", "kernels", "FILE.py", "a file that defines kernels")
+    for sub in (promote, add):
+        sub.add_argument("--to", metavar="DIR", help="default: tests/regressions")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    parsed, rest = parser.parse_known_args(argv)
+    arguments = vars(parsed)
+    # argparse takes positional arguments only in one stretch, and users put files after flags too.
+    positional = arguments.get("files", arguments.get("cases"))
+    if rest and (positional is None or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest and positional is not None:
+        positional += rest
+    module, _, function = arguments.pop("handler").partition(":")
+    del arguments["command"]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI runners and schedulers send it
+    try:
+        if arguments.get("python"):
+            arguments["python"] = pairs("--python", arguments["python"])
+        status: int = getattr(importlib.import_module(f"opfuzz.cli.{module}"), function)(
+            **arguments
+        )
+        sys.stdout.flush()
+    except OpfuzzError as error:
+        from opfuzz.render import printable
+
+        print(f"opfuzz: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def pairs(flag: str, words: Sequence[str]) -> dict[str, str]:
+    for word in words:
+        if "=" not in word:
+            raise OpfuzzError(f"{flag} takes NAME=VALUE, not {word!r}")
+    return {name.strip(): value for name, _, value in (word.partition("=") for word in words)}

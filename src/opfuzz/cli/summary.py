@@ -1,0 +1,119 @@
+"""The end of a run: what it covered, what it could not, and what it found."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from opfuzz.campaign.results import CellResult, Results
+from opfuzz.properties import properties
+from opfuzz.render import short_path
+
+_STATUSES = ("passed", "failed", "unsupported", "unavailable", "not-run")
+_SHORT_DTYPES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"))
+
+
+def table(rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    cells = [[str(item) for item in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(item.ljust(width) for item, width in zip(row, widths, strict=True)).rstrip()
+
+
+def summary(results: Results) -> Iterator[str]:
+    for section in (_reached, _by_target, _property_summaries, _not_covered, _warnings, _findings):
+        if lines := list(section(results)):
+            yield from [*lines, ""]
+    statuses = Counter(cell.status for cell in results.cells.values())
+    new, known = len(results.new_findings), len(results.by_id) - len(results.new_findings)
+    yield (
+        f"{'Interrupted after ' if results.interrupted else ''}"
+        f"{results.cases:,} cases in {statuses['passed'] + statuses['failed']} cells, "
+        f"{results.seconds:.0f} s, seed {results.seed}: "
+        f"{new} new finding{'s' * (new != 1)}, {known} known bug{'s' * (known != 1)} seen."
+    )
+
+
+def _grouped(results: Results, key: str) -> dict[str, list[CellResult]]:
+    groups = defaultdict(list)
+    for cell, result in results.cells.items():
+        groups[getattr(cell, key)].append(result)
+    return groups
+
+
+def _total(cells: Iterable[CellResult]) -> Counter[str]:
+    return sum((cell.counts for cell in cells), Counter())
+
+
+def _names(counts: Counter[str], group: str) -> list[str]:
+    return sorted(label.partition(":")[2] for label in counts if label.startswith(f"{group}:"))
+
+
+def _reached(results: Results) -> Iterator[str]:
+    rows: list[list[object]] = []
+    for op, cells in _grouped(results, "op").items():
+        if cases := sum(cell.cases for cell in cells):
+            counts = _total(cells)
+            dtypes = " ".join(_names(counts, "dtype"))
+            for long, short in _SHORT_DTYPES:
+                dtypes = dtypes.replace(long, short)
+            layouts = _names(counts, "layout")
+            shown = "all" if len(layouts) >= 8 else ", ".join(layouts)
+            used = f"{max(cell.bound_used for cell in cells):.0%}"
+            rows.append([op, cases, used, dtypes, ", ".join(_names(counts, "size")), shown])
+    if rows:
+        yield from table([["op", "cases", "bound used", "dtypes", "sizes", "layouts"], *rows])
+
+
+def _by_target(results: Results) -> Iterator[str]:
+    rows: list[list[object]] = [["target", "cases", *(f"{status}" for status in _STATUSES)]]
+    for target, cells in _grouped(results, "target").items():
+        statuses = Counter(cell.status for cell in cells)
+        rows.append([target, sum(c.cases for c in cells), *(statuses[s] for s in _STATUSES)])
+    yield from table(rows) if len(rows) > 1 else ()
+
+
+def _property_summaries(results: Results) -> Iterator[str]:
+    for target, cells in _grouped(results, "target").items():
+        for (name, _), claim in properties().items():
+            counts = _total(cell for cell in cells if cell.cell.property == name)
+            if counts and (lines := list(claim.summary(dict(counts)))):
+                yield from [f"{name} on {target}:", *(f"  {line}" for line in lines)]
+
+
+def _not_covered(results: Results) -> Iterator[str]:
+    reasons: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
+    for cell in results.cells.values():
+        if cell.status in ("unsupported", "unavailable"):
+            reasons[cell.status, cell.reason.partition("\n")[0]].append(cell)
+    ranked = sorted(reasons.items(), key=lambda item: (item[0][0] != "unavailable", -len(item[1])))
+    for (status, reason), cells in ranked[:14]:
+        targets = list(dict.fromkeys(cell.cell.target for cell in cells))
+        where = ", ".join(targets[:4]) + (", ..." if len(targets) > 4 else "")
+        what = f"{len(cells)} cells" if len(cells) > 1 else cells[0].cell.property
+        yield f"{status}: {what} on {where}: {reason}"
+    if skipped := sum(cell.unsupported.total() for cell in results.cells.values() if cell.cases):
+        why = sum(
+            (cell.unsupported for cell in results.cells.values() if cell.cases), Counter[str]()
+        )
+        yield f"unsupported: {skipped:,} drawn cases, most because {why.most_common(1)[0][0]}"
+    if waiting := sum(cell.status == "not-run" for cell in results.cells.values()):
+        yield f"not run: {waiting} cells; give more --time, or choose with --op and --target"
+
+
+def _warnings(results: Results) -> Iterator[str]:
+    for cell in results.cells.values():
+        weak = cell.counts["weak:undecided"] + cell.counts["weak:zeros would pass"]
+        if cell.cell.property == "parity" and cell.cases >= 40 and weak > cell.cases / 2:
+            yield (
+                f"warning: {cell.cell} tested little: an output of zeros would have passed "
+                f"{weak} of its {cell.cases} cases"
+            )
+    yield from (f"note: {note}" for note in results.notes[:20])
+
+
+def _findings(results: Results) -> Iterator[str]:
+    if known := [finding.id for finding in results.findings if finding.known]:
+        yield f"known bugs seen: {', '.join(known)}"
+    for finding in results.new_findings:
+        seen = f"{finding.count} times in {', '.join(finding.properties + finding.dtypes)}"
+        where = f": {short_path(finding.path)}" if finding.path else ""
+        yield f"NEW {finding.text.splitlines()[0]}; seen {seen}{where}"

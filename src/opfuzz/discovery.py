@@ -1,0 +1,32 @@
+"""Finding ops, targets and properties, so that adding one touches no list."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from importlib.metadata import entry_points
+from types import ModuleType
+from typing import Any
+
+from opfuzz.errors import OpfuzzError
+
+
+def modules_of(package: str) -> Iterator[ModuleType]:
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        yield importlib.import_module(f"{package}.{module.name}")
+
+
+def listed_in(package: str, attribute: str) -> Iterator[Any]:
+    """The items of every list named `attribute` in the package's modules."""
+    for module in modules_of(package):
+        yield from getattr(module, attribute, ())
+
+
+def from_entry_points(group: str) -> Iterator[Any]:
+    """What installed packages offer. An entry point names one object or a list of them."""
+    for entry in entry_points(group=group):
+        try:
+            loaded = entry.load()
+        except Exception as error:
+            message = f"the {group} entry point {entry.value!r} failed to load: {error!r}"
+            raise OpfuzzError(message) from error
+        yield from loaded if isinstance(loaded, list | tuple) else [loaded]

@@ -1,0 +1,94 @@
+"""Known bugs: narrow predicates on a case and its symptom. The shipped ones lie in this folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from opfuzz.case import Case
+from opfuzz.errors import OpfuzzError, unknown_name
+from opfuzz.failure import Failure
+from opfuzz.known_bugs.predicate import holds, parse
+from opfuzz.settings import read_toml
+
+VERSION = 1
+SHIPPED = Path(__file__).parent
+_LISTS = ("op", "target", "kind", "property")
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownBug:
+    """docs/known-bugs.md describes each field."""
+
+    id: str
+    op: Sequence[str]
+    target: Sequence[str]
+    kind: Sequence[str]
+    when: str
+    reason: str
+    case: str
+    property: Sequence[str] = ()
+    upstream: str = ""
+    needs: str = ""
+    avoid: bool = False
+
+    def covers(self, op: str, target: str, property_name: str) -> bool:
+        in_scope = not self.property or property_name in self.property
+        return op in self.op and target in self.target and in_scope
+
+    def explains(self, case: Case, failure: Failure | None) -> bool:
+        """With no failure: whether the case alone meets the predicate."""
+        if failure and failure.kind not in self.kind:
+            return False
+        try:
+            return holds(self.when, case, failure)
+        except ValueError as error:
+            raise OpfuzzError(f"the known bug {self.id}: {error}") from None
+
+
+@cache
+def known_bugs(*paths: str) -> list[KnownBug]:
+    """The shipped bugs, and those in the given files and folders."""
+    bugs: dict[str, KnownBug] = {}
+    for path in (SHIPPED, *map(Path, paths)):
+        for file in sorted(path.rglob("*.toml")) if path.is_dir() else [path]:
+            for bug in _read_file(file):
+                if bugs.setdefault(bug.id, bug) != bug:
+                    raise OpfuzzError(f"{file}: another known bug has the id {bug.id!r}")
+    return list(bugs.values())
+
+
+def _read_file(path: Path) -> list[KnownBug]:
+    document = read_toml(path)
+    try:
+        for key in document.keys() - {"version", "bug"}:
+            raise unknown_name("key", key, ["version", "bug"])
+        if (version := document.get("version", VERSION)) != VERSION:
+            raise OpfuzzError(f"this opfuzz reads version {VERSION}, not {version!r}; upgrade it")
+        entries = document.get("bug", [])
+        if not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
+            raise OpfuzzError("each bug must be a [[bug]] table")
+        return [_read_bug(entry, path.parent) for entry in entries]
+    except (OpfuzzError, ValueError) as error:
+        raise OpfuzzError(f"{path}: {error}") from None
+
+
+def _read_bug(entry: dict[str, Any], folder: Path) -> KnownBug:
+    names = [field.name for field in fields(KnownBug)]
+    values: dict[str, Any] = {
+        k: [v] if k in _LISTS and isinstance(v, str) else v for k, v in entry.items()
+    }
+    for key, value in values.items():
+        if key not in names:
+            raise unknown_name("key", key, names)
+        wanted = list if key in _LISTS else bool if key == "avoid" else str
+        if not isinstance(value, wanted):
+            raise OpfuzzError(f"{key} must be a {wanted.__name__}, not {value!r}")
+    for key in ("id", "op", "target", "kind", "when", "reason", "case"):
+        if not values.get(key):
+            raise OpfuzzError(f"a bug lacks {key!r}")
+    parse(values["when"])
+    if not (case := folder / values["case"]).is_file():
+        raise OpfuzzError(f"the case file {case} does not exist")
+    return KnownBug(**values | {"case": str(case), "reason": " ".join(values["reason"].split())})

@@ -1,0 +1,151 @@
+"""What the machinery needs to know about an op."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from hypothesis.strategies import SearchStrategy
+
+from opfuzz.case import Case
+from opfuzz.dtypes import FLOATS, Array, dtype_name, is_float
+from opfuzz.errors import require
+from opfuzz.references.arithmetic import Arithmetic
+from opfuzz.references.autodiff import gradients
+from opfuzz.references.ball import Ball
+from opfuzz.references.expected import AnyOf, Bounded, Expected
+from opfuzz.strategies.invalid import Break
+from opfuzz.strategies.recipe import Recipe
+
+if TYPE_CHECKING:
+    from opfuzz.bench import Bench
+
+Side: TypeAlias = Mapping[str, int]
+"""Axes that must keep one length, by tensor: {"a": -1, "b": -2} is matmul's inner side."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """The independent items of a call, for the `batch` property."""
+
+    inputs: Side
+    """The axis along which each batched tensor holds them."""
+    output_axis: int = 0
+
+
+def no_items(case: Case) -> Items | None:
+    return None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Op:
+    """Anything that can be fuzzed: a kernel's signature, a placement program, a model."""
+
+    name: str
+    recipes: Callable[[str], SearchStrategy[Recipe]]
+    """The valid calls in one dtype."""
+    dtypes: Sequence[str] = FLOATS
+    kind: str = "kernel"
+    """Properties are written for one kind of op."""
+    workloads: Sequence[Callable[[str], Recipe]] = ()
+    """Fixed calls that run, in each dtype, before the drawn ones."""
+    smaller: Callable[[Case], Iterable[Case]] = lambda case: ()
+    """Simpler variants that the generic shrinker would miss. Invalid ones are dropped."""
+    crops: bool = True
+    """Whether the generic shrinker may change the tensors' shapes and dtypes."""
+    simplifies_attrs: bool = True
+    """Whether it may try other attribute values, trusting `validate` to refuse bad ones."""
+    sides: Callable[[Case], Iterable[Side]] = lambda case: ()
+    """Sides to crop together. The shrinker also tries single axes, and all of equal length."""
+    render: Callable[[Case], Iterable[str]] = lambda case: ()
+    """Lines that show the case's plan to a reader."""
+    attachments: Callable[[Case], Mapping[str, bytes]] = lambda case: {}
+    """Files to save beside a finding, by suffix."""
+    validate: Callable[[Case], None] = lambda case: None
+    """Raises InvalidCall for a case that breaks a rule which no reference states."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KernelOp(Op):
+    """A function from tensors and attributes to tensors."""
+
+    reference: Callable[..., Any]
+    """Takes Balls for float tensors and arrays for the rest; raises InvalidCall.
+
+    Returns a Ball, a Bounded, an exact array, a tuple of those, or an AnyOf.
+    """
+    breaks: Sequence[Break] = ()
+    differentiable: Sequence[str] = ()
+    """The tensors that have a gradient. A name that a case lacks is passed over."""
+    items: Callable[[Case], Items | None] = no_items
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.reference)
+
+    def check_signature(self, case: Case) -> None:
+        """Refuse a case from outside whose arguments are not this op's."""
+        try:
+            self._signature.bind(*case.tensors.values(), **case.attrs)
+        except TypeError as error:
+            require(False, f"{error}; {self.name} takes ({', '.join(self._signature.parameters)})")
+
+    def check_valid(self, case: Case) -> None:
+        """Raise InvalidCall for any broken rule that can be told without a worker."""
+        self.evaluate(case)
+
+    def expect(self, bench: "Bench", case: Case) -> Expected:
+        """The right outputs for `case`, on the bench's target."""
+        return self.evaluate(case, bench.arithmetic)
+
+    def evaluate(
+        self, case: Case, arithmetic: Callable[[str], Arithmetic] = Arithmetic
+    ) -> Expected:
+        """The reference's answer. `arithmetic` says how each dtype is computed with."""
+        self.validate(case)
+        with np.errstate(all="ignore"):
+            return self._outputs(case, _arguments(case, arithmetic))
+
+    def expect_gradients(
+        self, bench: "Bench", case: Case, cotangents: Sequence[Array], names: Sequence[str]
+    ) -> list[Bounded]:
+        """The gradients of the named tensors. There is a cotangent for each float output."""
+        # A backward pass may save any intermediate in the tensors' dtype.
+        arguments = _arguments(case, lambda d: replace(bench.arithmetic(d), rounds_steps=True))
+        inputs = [ball for name in names if isinstance(ball := arguments[name], Ball)]
+        for ball in inputs:
+            ball.tracked = True
+        with np.errstate(all="ignore"):
+            outputs = self._outputs(case, arguments)
+            assert not isinstance(outputs, AnyOf), "a differentiable op returns Balls"
+            balls = [output.ball for output in outputs if isinstance(output, Bounded)]
+            seeds = [b.exact(c.astype(np.float64)) for b, c in zip(balls, cotangents, strict=True)]
+            found = gradients(balls, seeds, inputs)
+        # Frameworks promise nothing where a derivative is infinite or undefined.
+        return [
+            Bounded(gradient.undecided_where(~np.isfinite(gradient.mid)), x.arithmetic.dtype)
+            for gradient, x in zip(found, inputs, strict=True)
+        ]
+
+    def _outputs(self, case: Case, arguments: Mapping[str, Ball | Array]) -> Expected:
+        result = self.reference(*arguments.values(), **case.attrs)
+        if isinstance(result, AnyOf):
+            return result
+        return [_as_output(item) for item in (result if isinstance(result, tuple) else [result])]
+
+
+def _arguments(case: Case, arithmetic: Callable[[str], Arithmetic]) -> dict[str, Ball | Array]:
+    return {
+        name: Ball.input(values, arithmetic(dtype))
+        if is_float(dtype := dtype_name(values))
+        else values
+        for name, values in case.tensors.items()
+    }
+
+
+def _as_output(result: Any) -> Bounded | Array:
+    if isinstance(result, Ball):
+        return Bounded(result, result.arithmetic.dtype)
+    return result if isinstance(result, Bounded) else np.asarray(result)

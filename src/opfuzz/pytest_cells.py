@@ -1,0 +1,116 @@
+"""Cells as pytest tests."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from opfuzz.campaign.results import CellResult, full_text, save_finding
+from opfuzz.campaign.runner import choose_seed
+from opfuzz.errors import OpfuzzError
+from opfuzz.pytest_plugin import PREFIX
+from opfuzz.registry import is_loading, load_file, registered_targets
+from opfuzz.search.cells import Candidate, cells_of, select_cells
+from opfuzz.search.explore import run_slice
+from opfuzz.search.slice import Slice
+from opfuzz.settings import PROFILES, Settings, load_settings
+from opfuzz.target import Target
+from opfuzz.targets import built_in_targets
+
+
+def tests(*kernels: Callable[..., Any] | str | Path, **settings: Any) -> Callable[..., None]:
+    """A test for each cell: `test_softmax = opfuzz.tests(my_softmax)`.
+
+    Takes kernels or their files; with none, the built-in targets. Keywords are settings.
+    """
+    # A worker imports the test file only for its kernels.
+    candidates = [] if is_loading() else _candidates(kernels, load_settings(**settings))
+
+    @pytest.mark.opfuzz
+    @pytest.mark.parametrize("cell", candidates, ids=[str(c.cell) for c in candidates])
+    def test(cell: Candidate, pytestconfig: pytest.Config) -> None:
+        __tracebackhide__ = True
+        _run_cell(cell, settings_for(pytestconfig, **settings))
+
+    return test
+
+
+tests.__test__ = False  # type: ignore[attr-defined]
+
+
+def _candidates(kernels: tuple[Any, ...], settings: Settings) -> list[Candidate]:
+    if kernels:
+        found = cells_of([target for k in kernels for target in _targets_of(k)], settings)
+    else:
+        # A missing runtime is for each test to skip or fail on, not for collection.
+        named = [built_in_targets().get(name) for name in settings.targets]
+        plain = [target for target in named if target]
+        found = cells_of(plain, settings) if named and all(named) else select_cells(settings)
+    if runnable := [candidate for candidate in found if candidate.status != "unsupported"]:
+        return runnable
+    raise OpfuzzError("no cell can run: " + "; ".join(sorted({c.reason for c in found})))
+
+
+def _targets_of(kernel: Any) -> list[Target]:
+    if isinstance(kernel, str | Path):
+        return load_file(str(kernel))
+    for target in registered_targets():
+        if any(b.function is kernel for b in target.bindings.values()):
+            return [target]
+    raise OpfuzzError(f"{kernel!r} is not a kernel; decorate it with @opfuzz.kernel")
+
+
+def settings_for(config: pytest.Config, **overrides: Any) -> Settings:
+    """The project's settings, with Hypothesis's profile and seed from the command line."""
+    if (profile := config.getoption("hypothesis_profile", None) or "").startswith(PREFIX):
+        overrides["profile"] = profile
+    if str(seed := config.getoption("hypothesis_seed", None)).isdigit():
+        overrides["seed"] = int(seed)
+    settings = load_settings(config.rootpath, **overrides)
+    return replace(settings, seed=0) if in_ci() and settings.seed is None else settings
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
+
+
+def missing_runtime(reason: str) -> NoReturn:
+    """In CI a skip would let a broken install pass for a clean run."""
+    __tracebackhide__ = True
+    if in_ci():
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def _run_cell(candidate: Candidate, settings: Settings) -> None:
+    __tracebackhide__ = True
+    if candidate.status == "unavailable":
+        missing_runtime(candidate.reason)
+    profile, seed = PROFILES[settings.profile], choose_seed(settings)
+    default_count = profile.examples and max(profile.examples // candidate.cost, 1)
+    work = Slice(
+        cell=candidate.cell,
+        settings=settings,
+        seed=seed,
+        examples=settings.examples or (None if settings.time else default_count),
+        seconds=settings.time or (None if settings.examples else profile.cell_seconds),
+        stop_at_finding=True,
+    )
+    result = run_slice(work)
+    for note in result.notes:
+        warnings.warn(f"opfuzz: {note}", stacklevel=1)
+    if new := [finding for finding in result.findings if not finding.known]:
+        for finding in new:
+            save_finding(finding, Path(settings.out))
+        pytest.fail("\n\n".join(map(full_text, new)) + f"\n(seed {seed})", pytrace=False)
+    if result.error:
+        missing_runtime(result.error) if result.unavailable else None
+        pytest.fail(result.error, pytrace=False)
+    if not result.cases:
+        total = CellResult(candidate.cell)
+        total.absorb(replace(result, exhausted=True))
+        pytest.skip(f"unsupported: {total.reason}")

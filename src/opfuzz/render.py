@@ -1,0 +1,78 @@
+"""Cases and findings as text."""
+
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from opfuzz.case import Case
+from opfuzz.casefile import CaseFile
+from opfuzz.dtypes import Array, dtype_name, is_float
+
+
+def printable(text: str) -> str:
+    """Text from kernels and runtimes must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def short_path(path: str | Path) -> str:
+    """Relative to the working folder, if it lies below it."""
+    relative = os.path.relpath(path)
+    if relative.startswith(".."):
+        return str(path)
+    return f"./{relative}" if relative.startswith("-") else relative
+
+
+def replay_command(path: str | Path, source: str | None) -> str:
+    kernels = ["--kernels", short_path(source)] if source else []
+    return shlex.join(["opfuzz", "replay", short_path(path), *kernels])
+
+
+def describe_values(values: Array) -> str:
+    if values.size == 0:
+        return "empty"
+    with np.errstate(invalid="ignore"):
+        flat = values.astype(np.float64).ravel() if is_float(dtype_name(values)) else values.ravel()
+
+    def show(numbers: Iterable[np.generic]) -> str:
+        return ", ".join(f"{n:.8g}" if flat.dtype.kind == "f" else str(n) for n in numbers)
+
+    distinct, counts = np.unique(flat, return_counts=True)
+    if len(distinct) == 1:
+        return f"all {show(distinct)}" if values.size > 1 else f"[{show(distinct)}]"
+    if values.size <= 16:
+        return f"[{show(flat)}]"
+    common = distinct[counts.argmax()]
+    others = np.flatnonzero(flat != common)
+    if len(others) <= 4:
+        places = [[int(i) for i in np.unravel_index(place, values.shape)] for place in others]
+        spots = [f"{show([flat[i]])} at {place}" for i, place in zip(others, places, strict=True)]
+        return f"all {show([common])} but {', '.join(spots)}"
+    return f"[{show(flat[:6])}, ...] from {show(distinct[:1])} to {show(distinct[-1:])}"
+
+
+def describe_case(case: Case) -> list[str]:
+    lines = [
+        f"{name} {dtype_name(values)}{list(values.shape)} "
+        f"{case.layouts.get(name, 'contiguous')}, {describe_values(values)}"
+        for name, values in case.tensors.items()
+    ]
+    settings = [f"{name}={value!r}" for name, value in case.attrs.items()]
+    settings += [f"{case.threads} threads"] if case.threads != 1 else []
+    return [*lines, ", ".join(settings)] if settings else lines
+
+
+def describe_finding(stored: CaseFile, plan: Iterable[str] = ()) -> str:
+    """The headline, the input, the symptom and the notes. `plan` shows what is no argument."""
+    failure = stored.failure
+    assert failure is not None
+    facts = failure.facts
+    extent = (
+        f", {facts['count']} of {facts['size']} elements" if {"count", "size"} <= set(facts) else ""
+    )
+    kind = failure.kind.replace("-", " ").replace("nan", "NaN")
+    headline = f"{stored.case.op} on {stored.target}: {kind} ({stored.property}){extent}"
+    lines = [*describe_case(stored.case), *plan, *failure.message.splitlines(), *stored.notes]
+    return printable("\n  ".join([headline, *lines]))

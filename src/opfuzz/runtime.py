@@ -1,0 +1,129 @@
+"""The worker's side of a target: moving tensors, and calling ops. It never judges."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from opfuzz.case import Case
+from opfuzz.dtypes import Array
+from opfuzz.errors import OpfuzzError, Unsupported
+from opfuzz.layout import Geometry, geometry
+from opfuzz.target import Target, Tensor
+
+
+class TargetRaised(Exception):
+    """The code under test raised `__cause__`. Any other exception in a worker is opfuzz's own."""
+
+
+@contextmanager
+def under_test() -> Iterator[None]:
+    """Blame the target for what this block raises."""
+    try:
+        yield
+    except (Unsupported, OpfuzzError, TargetRaised):
+        raise
+    except (Exception, SystemExit) as error:
+        raise TargetRaised from error
+
+
+def strided_view(storage: Array, view: Geometry) -> Array:
+    strides = [stride * storage.itemsize for stride in view.strides]
+    if 0 in view.shape:
+        return np.empty(view.shape, storage.dtype)
+    return np.ndarray(view.shape, storage.dtype, storage, view.offset * storage.itemsize, strides)
+
+
+class Runtime:
+    """Runs functions of NumPy arrays. A framework overrides what it does differently."""
+
+    def __init__(self, target: Target) -> None:
+        """Select `target.device`, or raise OpfuzzError if it is absent."""
+        self.target = target
+
+    def versions(self) -> dict[str, str]:
+        return {"numpy": np.__version__}
+
+    def devices(self) -> list[str]:
+        """What may follow the colon in this target's name."""
+        return ["cpu"]
+
+    def configure(self, case: Case) -> None:
+        """Set what a case needs before its tensors are made, such as the thread count."""
+
+    def to_device(self, values: Array) -> Tensor:
+        """A contiguous copy."""
+        return np.array(values, order="C")
+
+    def view(self, storage: Tensor, view: Geometry) -> Tensor:
+        """A view of flat storage. Only a target that is `strided` is asked for one."""
+        return strided_view(storage, view)
+
+    def geometry_of(self, tensor: Tensor, storage: Tensor) -> Geometry:
+        """Where a tensor really lies in its storage."""
+        offset = (tensor.ctypes.data - storage.ctypes.data) // tensor.itemsize
+        return Geometry(tensor.shape, tuple(s // tensor.itemsize for s in tensor.strides), offset)
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, np.ndarray | np.generic)
+
+    def to_host(self, tensor: Tensor) -> Array:
+        """A copy that later calls cannot change. It waits for the device."""
+        return np.array(tensor, order="C")
+
+    def call(
+        self, function: Callable[..., Any], tensors: Sequence[Tensor], attrs: Mapping[str, Any]
+    ) -> Any:
+        return function(*tensors, **attrs)
+
+    def backward(
+        self, case: Case, positions: Sequence[int], cotangents: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor | None]]:
+        """The outputs, and the gradients of the tensors at `positions` (None counts as zeros).
+
+        There is a cotangent for each float output.
+        """
+        raise Unsupported("the target has no backward pass")
+
+    def place(self, values: Array, view: Geometry) -> Tensor:
+        """Put `values` on the device as exactly this view."""
+        host = np.zeros(view.storage_size, values.dtype)
+        strided_view(host, view)[...] = values
+        storage = self.to_device(host)
+        tensor = self.view(storage, view)
+        if values.size and self.geometry_of(tensor, storage) != view:
+            raise Unsupported("the framework copied a strided input")
+        return tensor
+
+    def inputs(self, case: Case) -> list[Tensor]:
+        self.configure(case)
+        return [
+            self.place(values, geometry(values.shape, case.layouts[name]))
+            if name in case.layouts
+            else self.to_device(values)
+            for name, values in case.tensors.items()
+        ]
+
+    def function(self, case: Case) -> Callable[..., Any]:
+        return self.target.bindings[case.op].function
+
+    def outputs(self, result: Any) -> list[Tensor]:
+        """What a function returned, as a list of tensors."""
+        outputs = list(result) if isinstance(result, tuple | list) else [result]
+        for output in outputs or [result]:
+            if not self.is_tensor(output):
+                raise OpfuzzError(
+                    f"the kernel {self.target.name} returned {type(output).__name__}, not a tensor "
+                    "of its framework; it must return a tensor or a tuple of tensors"
+                )
+        return outputs
+
+    def run(self, case: Case, tensors: Sequence[Tensor]) -> list[Tensor]:
+        with under_test():
+            return self.outputs(self.call(self.function(case), tensors, case.attrs))
+
+    def fetch(self, tensors: Sequence[Tensor]) -> list[Array]:
+        # A device reports an op's error when its result is read.
+        with under_test():
+            return [self.to_host(tensor) for tensor in tensors]

@@ -1,0 +1,200 @@
+"""Stand-alone scripts: a finding as a program that needs the framework and not opfuzz."""
+
+import ast
+import base64
+import inspect
+import textwrap
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.dtypes import Array, dtype_name, is_float
+from opfuzz.failure import Failure
+from opfuzz.layout import Layout, geometry
+
+_STORAGE = """
+def storage(values, strides, offset):
+    if not strides:
+        return values.flatten()
+    size = offset + 1 + sum((n - 1) * step for n, step in zip(values.shape, strides))
+    flat = np.zeros(size, values.dtype)
+    steps = [step * flat.itemsize for step in strides]
+    np.ndarray(values.shape, flat.dtype, flat, offset * flat.itemsize, steps)[...] = values
+    return flat
+"""
+
+_OUTPUTS = """
+def outputs(result):
+    return [np.array(host(r)) for r in (result if isinstance(result, (tuple, list)) else [result])]
+"""
+
+# A user's file imports opfuzz only for its decorator, which returns the function unchanged.
+_USER_KERNEL = """
+if importlib.util.find_spec("opfuzz") is None:
+    sys.modules["opfuzz"] = mock.Mock(kernel=lambda *args, **kwargs: lambda function: function)
+sys.path.insert(0, {root!r})
+kernel = importlib.import_module({module!r}).{name}
+"""
+
+
+def forward_script(bench: Bench, case: Case, failure: Failure) -> str | None:
+    if failure.kind == "accepted-invalid" or "fault" in case.plan:
+        body = """
+try:
+    result = outputs(call(inputs))
+except Exception as error:
+    print("refused, as it should be:", error)
+else:
+    print(result)
+"""
+        if failure.kind == "accepted-invalid":
+            body += '    raise SystemExit("the invalid call raised nothing")\n'
+        return program(bench, failure, body, inputs=case)
+    position = int(failure.facts.get("output", "out").removeprefix("out") or 0)
+    raw = f"result = call(inputs)\ngot = outputs(result)[{position}]\n"
+    if failure.kind == "wrong-dtype":
+        raw += f"got = result[{position}] if isinstance(result, (tuple, list)) else result\n"
+    return program(bench, failure, raw + assertion(failure), inputs=case)
+
+
+def gradient_script(
+    bench: Bench,
+    case: Case,
+    failure: Failure,
+    names: Sequence[str],
+    cotangents: Sequence[Array],
+    layout: str,
+) -> str | None:
+    positions = [list(case.tensors).index(name) for name in names]
+    name = failure.facts.get("output", "").removeprefix("grad_") or names[0]
+    seeds = ", ".join(_tensor(c, Layout(layout) if layout and c.ndim else None) for c in cotangents)
+    body = f"got = host(gradients(inputs, {positions}, [{seeds}])[{names.index(name)}])\n"
+    return program(bench, failure, body + assertion(failure), inputs=case)
+
+
+def assertion(failure: Failure) -> str:
+    """Code that fails while `got` shows the failure."""
+    facts = failure.facts
+    if failure.kind == "wrong-shape" and "expected" in facts:
+        return f"assert list(got.shape) == {facts['expected']!r}, got.shape\n"
+    if failure.kind == "wrong-dtype":
+        return f"assert str(got.dtype).count({facts['expected']!r}), got.dtype\n"
+    if "objection" in facts:
+        wrong = array_literal(failure.evidence["got"])
+        right = array_literal(failure.evidence["expected"])
+        return f"wrong, right = {wrong}, {right}\nassert not np.array_equal(got, wrong), right\n"
+    if "index" not in facts:
+        return "print(got)\n"
+    convert = "float" if isinstance(facts["expected"], float) else "int"
+    return (
+        f"got, expected = {convert}(got[{tuple(facts['index'])}]), {facts['expected']!r}\n"
+        "print('got', got, 'expected', expected)\n"
+        f"assert repr(got) == repr(expected) or abs(got - expected) <= {facts['bound']!r}\n"
+    )
+
+
+def program(bench: Bench, failure: Failure, body: str, **cases: Case) -> str | None:
+    """A whole script. Each of `cases` becomes a list of tensors; the first gives the attributes."""
+    target, first = bench.target, next(iter(cases.values()))
+    if target.script is None:
+        return None
+    lists = [
+        f"{name} = [\n"
+        + "".join(f"    {_tensor(v, case.layouts.get(n))},\n" for n, v in case.tensors.items())
+        + "]"
+        for name, case in cases.items()
+    ]
+    parts = [
+        f"ATTRS = {dict(first.attrs)!r}\nDEVICE, THREADS = {target.device!r}, {first.threads}",
+        _user_kernel(bench) if target.source else _built_in_kernel(bench.binding.function),
+        _STORAGE if "storage(" in target.script else "",
+        target.script,
+        _OUTPUTS,
+        *lists,
+        body,
+    ]
+    code = "\n\n".join(part.strip() for part in parts if part)
+    return with_header(f"{first.op} on {target.label}: {failure.message}", code)
+
+
+def with_header(title: str, code: str) -> str:
+    """Put the title, as comments, and the imports that the code needs before it."""
+    printable = ("".join(c for c in line if c.isprintable()) for line in title.splitlines()[:3])
+    # The first two lines of a file could name an encoding, so none of the title goes there.
+    lines = ["# This script exits with an error for as long as the bug is there.", "#"]
+    lines += [f"# {line}" for line in printable]
+    needed = {
+        "base64.": "import base64, zlib",
+        "importlib.": "import importlib.util, sys\nfrom unittest import mock",
+        "": "from math import inf, nan\n\nimport numpy as np",
+        "ml_dtypes.": "import ml_dtypes",
+    }
+    lines += [statement for mark, statement in needed.items() if mark in code]
+    return "\n".join(lines) + f"\n\n{code}\n"
+
+
+def array_literal(values: Array) -> str:
+    name = dtype_name(values)
+    dtype = f"np.{name}" if hasattr(np, name) else f"ml_dtypes.{name}"
+    plain = values.astype(np.float64) if is_float(name) else values
+    if values.size == 0:
+        return f"np.zeros({values.shape}, {dtype})"
+    if values.size > 4 and values.tobytes() == values.flat[:1].tobytes() * values.size:
+        return f"np.full({values.shape}, {plain.flat[0].item()!r}, {dtype})"
+    if values.size <= 200:
+        return f"np.array({plain.tolist()!r}, {dtype})"
+    packed = base64.b85encode(zlib.compress(values.tobytes())).decode()
+    unpacked = f"bytearray(zlib.decompress(base64.b85decode({packed!r})))"
+    return f"np.frombuffer({unpacked}, {dtype}).reshape({values.shape})"
+
+
+def _tensor(values: Array, layout: Layout | None) -> str:
+    view = geometry(values.shape, layout)
+    where = f", {view.strides}, {view.offset}" if layout else ""
+    return f"tensor({array_literal(values)}{where})"
+
+
+def _user_kernel(bench: Bench) -> str:
+    path = Path(bench.target.source or "")
+    root, module = path.parent, path.stem
+    while (root / "__init__.py").is_file():
+        root, module = root.parent, f"{root.name}.{module}"
+    name = bench.target.name
+    template = _USER_KERNEL if name.isidentifier() else _USER_KERNEL.replace(".{name}", "")
+    return template.format(root=str(root), module=module, name=name)
+
+
+def _built_in_kernel(function: Callable[..., Any]) -> str:
+    return f"{source_of(function)}\n\nkernel = {function.__name__}"
+
+
+def source_of(*functions: Callable[..., Any]) -> str:
+    """The functions' source without annotations, after that of the globals that they use."""
+    found: dict[str, str] = {}
+
+    def visit(function: Callable[..., Any]) -> None:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+        assert isinstance(tree, ast.FunctionDef)
+        tree.decorator_list, tree.returns = [], None
+        for node in ast.walk(tree):
+            if isinstance(node, ast.arg):
+                node.annotation = None
+            elif isinstance(node, ast.FunctionDef):
+                node.returns = None
+        found[function.__name__] = ast.unparse(tree)
+        for name in sorted({n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - set(found)):
+            used = function.__globals__.get(name)
+            if inspect.isfunction(used) and name not in function.__code__.co_varnames:
+                visit(used)
+            elif isinstance(used, dict | tuple | list | str | int | float) and name.isupper():
+                found[name] = f"{name} = {used!r}"
+        found[function.__name__] = found.pop(function.__name__)
+
+    for function in functions:
+        visit(function)
+    return "\n\n".join(found.values())

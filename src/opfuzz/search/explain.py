@@ -1,0 +1,119 @@
+"""Writing up a confirmed failure: the notes that tell its reader what to do next."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.casefile import CaseFile
+from opfuzz.environment import environment_of
+from opfuzz.failure import Failure
+from opfuzz.finding import Finding
+from opfuzz.render import describe_case, describe_finding
+from opfuzz.search.triage import Confirmed, Triage
+from opfuzz.search.trial import STALLS, Trial
+from opfuzz.search.variants import cropped, length_of, sides_of
+from opfuzz.worker.pool import OutOfTime
+
+_MOST_EVIDENCE = 20_000
+_KEYWORDS_BY_TRAIT = {
+    "strided": "contiguous=True",
+    "strided cotangent": "contiguous=True",
+    "empty": "empty=False",
+    "non-finite": "finite=True",
+}
+
+
+def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
+    bench, case, failure = trial.bench, confirmed.case, confirmed.failure
+    needed = triage.traits(case)
+    notes = list(_circumstances(confirmed))
+    script = None
+    with contextlib.suppress(OutOfTime):
+        script = trial.property.script(bench, case, failure)
+        if confirmed.shrunk and not (confirmed.rate or confirmed.history or failure.kind in STALLS):
+            notes += _nearest_pass(trial, case)
+        if bench.target.keywords and (keywords := sorted(set(_keywords(trial, confirmed, needed)))):
+            notes.append(f"if that is by design, declare {' or '.join(keywords)} on the kernel")
+    if any(values.size > _MOST_EVIDENCE for values in failure.evidence.values()):
+        failure = replace(failure, evidence={})
+    stored = CaseFile(
+        id=triage.identify(case, failure),
+        case=case,
+        target=trial.cell.target,
+        property=trial.cell.property,
+        history=confirmed.history,
+        tries=confirmed.tries,
+        failure=failure,
+        notes=notes,
+        environment=environment_of(bench.worker),
+    )
+    return Finding(
+        stored=stored,
+        text=text_of(trial, stored),
+        script=script,
+        attachments=dict(bench.op.attachments(case)),
+        source=trial.cell.source,
+        shrunk=confirmed.shrunk,
+        traits=sorted(needed),
+        properties=[trial.cell.property],
+        dtypes=[case.dtype] if case.dtype else [],
+    )
+
+
+def text_of(trial: Trial, stored: CaseFile) -> str:
+    plan = [*trial.bench.op.render(stored.case), *trial.property.render(stored.case)]
+    return describe_finding(stored, plan)
+
+
+def _circumstances(confirmed: Confirmed) -> Iterator[str]:
+    if confirmed.rate:
+        yield "comes only sometimes: {} of {} runs".format(*confirmed.rate)
+    if history := confirmed.history:
+        last = ";  ".join(describe_case(history[-1]))
+        yield f"comes only after {len(history)} earlier calls in one process, the last with {last}"
+    if not confirmed.shrunk:
+        yield "the time ran out before it was fully shrunk"
+
+
+def _nearest_pass(trial: Trial, case: Case) -> list[str]:
+    """The same call with its longest side one shorter, if that passes."""
+    if not trial.bench.op.crops or "fault" in case.plan:
+        return []
+    for side in sides_of(case, trial.bench.op)[:4]:
+        if (length := length_of(case, side)) > 2:
+            shorter = cropped(case, side, 0, length - 1)
+            if trial.probe(shorter) == []:
+                shapes = ", ".join(f"{name}{list(shorter.tensors[name].shape)}" for name in side)
+                return [f"passes at {shapes}"]
+    return []
+
+
+def _keywords(trial: Trial, confirmed: Confirmed, needed: set[str]) -> Iterator[str]:
+    """The keywords of `opfuzz.kernel` that would silence this failure."""
+    failure: Failure = confirmed.failure
+    if confirmed.shrunk:
+        yield from (_KEYWORDS_BY_TRAIT[trait] for trait in needed & _KEYWORDS_BY_TRAIT.keys())
+    if failure.kind == "mutated-input":
+        yield f"mutates=[{failure.symptom!r}]"
+    if failure.kind == "nondeterministic":
+        yield "deterministic=False"
+    if failure.kind == "accepted-invalid":
+        yield "validates=False"
+    if failure.kind == "hang":
+        yield "a longer timeout="
+    if failure.kind != "wrong-value" or confirmed.rate or confirmed.history:
+        return
+    bench = trial.bench
+    looser = {
+        "tf32=True": replace(bench.target, ops=[replace(bench.binding, tf32=True)]),
+        "rounds_steps=True": replace(bench.target, ops=[replace(bench.binding, rounds_steps=True)]),
+        "flushes=True": replace(bench.target, flushes=True),
+    }
+    for keyword, target in looser.items():
+        other = Trial(
+            trial.cell, Bench(bench.op, target, bench.pool, bench.settings), trial.property
+        )
+        if other.probe(confirmed.case) == []:
+            yield keyword

@@ -1,0 +1,217 @@
+"""Running one slice."""
+
+import math
+import time
+import traceback
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from opfuzz import casefile
+from opfuzz.case import Case
+from opfuzz.environment import cpu_features, environment_of
+from opfuzz.errors import InvalidCall, OpfuzzError, Unavailable, Unsupported
+from opfuzz.failure import Failure
+from opfuzz.finding import Finding
+from opfuzz.known_bugs import KnownBug
+from opfuzz.render import describe_finding
+from opfuzz.search.explain import write_up
+from opfuzz.search.slice import Slice, SliceResult
+from opfuzz.search.stored import RecentFailures, regressions_for
+from opfuzz.search.stream import Stream
+from opfuzz.search.traits import input_classes
+from opfuzz.search.triage import HASTY, Confirmed, Triage
+from opfuzz.search.trial import STALLS, Trial
+from opfuzz.worker.pool import OutOfTime, shared_pool
+
+_HISTORY = 256
+# A target that takes none of this many structures in a row will not take the next either.
+_MOST_BARREN = 120
+
+
+def run_slice(work: Slice) -> SliceResult:
+    """Never raises for a target, a kernel file or a reference: the result says what went wrong."""
+    pool = shared_pool()
+    pool.begin(work.settings, work.deadline)
+    result = SliceResult(cell=work.cell, position=work.position)
+    try:
+        search = _Search(work, Trial.of(work.cell, pool), result)
+        try:
+            search.run()
+        finally:
+            search.conclude()
+    except OutOfTime:
+        pass
+    except OpfuzzError as error:
+        result.error, result.unavailable = str(error), isinstance(error, Unavailable)
+    except Exception:
+        result.error = f"opfuzz itself failed on {work.cell}:\n{traceback.format_exc()}"
+    return result
+
+
+class _Search:
+    def __init__(self, work: Slice, trial: Trial, result: SliceResult) -> None:
+        self._work, self._trial, self._result = work, trial, result
+        self._triage = Triage(trial, work.causes)
+        self._recent = RecentFailures(work.cell, work.settings)
+        self._history: deque[Case] = deque(maxlen=_HISTORY)
+        self._unsupported: Counter[str] = Counter()
+        self._known_seen: Counter[str] = Counter()
+        self._stalls = work.stalls
+        self._aside = 0.0
+        """Seconds spent on failures, which are no part of the slice's budget."""
+        self._started: float | None = None
+
+    def run(self) -> None:
+        work, result, worker = self._work, self._result, self._trial.bench.worker
+        worker.retire_if_grown()
+        worker.start()
+        result.environment = environment_of(worker)
+        self._started = time.monotonic()
+        regressions = regressions_for(work.cell, work.settings)
+        if work.position == work.lane == 0:
+            self._check_known_bugs()
+            for stored in (*self._recent.fetch(), *work.stored, *regressions):
+                if stored.target is None and work.cell.property != "parity":
+                    continue
+                if stored.history:
+                    self._trial.afresh(stored.history)
+                    self._history.extend(stored.history)
+                if not self._examine(stored.case):
+                    self._recent.forget(stored)
+                if self._found_enough():
+                    return
+        seeds = [stored.case for stored in regressions if stored.target is None]
+        stream = Stream(self._trial, work.seed, work.lane, seeds)
+        barren = 0
+        while True:
+            before = result.cases
+            result.position += 1
+            for case in stream.cases_at(result.position - 1):
+                if isinstance(case, Unsupported):
+                    self._unsupported[str(case)] += 1
+                    continue
+                self._examine(case)
+                # The cases of one structure share a compilation, so they get some overtime.
+                if self._found_enough() or self._spent() > 3 * (work.seconds or math.inf) + 30:
+                    return
+            barren = 0 if result.cases > before else barren + 1
+            result.exhausted = barren >= _MOST_BARREN
+            in_time = self._spent() < (work.seconds or math.inf) or (
+                result.cases == 0 and barren < 10
+            )
+            # A finding is handed in at once, so that no crash of ours can lose it.
+            if result.exhausted or not in_time or (result.findings and work.seconds):
+                return
+            self._trial.bench.pool.check_time()
+
+    def _spent(self) -> float:
+        return 0.0 if self._started is None else time.monotonic() - self._started - self._aside
+
+    def _found_enough(self) -> bool:
+        work, result = self._work, self._result
+        counted = work.examples is not None and result.cases >= work.examples
+        return counted or (work.stop_at_finding and bool(result.findings))
+
+    def _examine(self, case: Case) -> bool:
+        """Judge one case, and follow up on its failures. Returns whether it had any."""
+        trial, bench = self._trial, self._trial.bench
+        waited = bench.worker.seconds
+        trial.known_seen.clear()
+        try:
+            with bench.worker.scaled_limits(HASTY if self._stalls else 1):
+                failures = trial.new_failures(case)
+        except Unsupported as reason:
+            self._unsupported[str(reason)] += 1
+            return False
+        except InvalidCall as rule:
+            self._unsupported[f"not a valid call: {rule}"[:60]] += 1
+            return False
+        finally:
+            self._result.target_seconds += bench.worker.seconds - waited
+        self._result.cases += 1
+        bench.counts.update(input_classes(case))
+        if trial.known_seen:
+            self._known_seen.update(trial.known_seen)
+        if failures:
+            self._follow_up(case, failures)
+        self._history.append(case)
+        return bool(failures)
+
+    def _follow_up(self, case: Case, failures: Sequence[Failure]) -> None:
+        bench, started = self._trial.bench, time.monotonic()
+        counts, bound_used = bench.counts.copy(), bench.bound_used
+        try:
+            for failure in {(f.kind, f.symptom): f for f in reversed(failures)}.values():
+                self._record(case, failure)
+        finally:
+            bench.counts, bench.bound_used = counts, bound_used
+            self._aside += time.monotonic() - started
+
+    def _record(self, case: Case, failure: Failure) -> None:
+        result = self._result
+        headline = f"{self._work.cell}: {failure.kind}: {failure.message.splitlines()[0]}"
+        try:
+            outcome = self._triage.investigate(case, failure, list(self._history))
+        except OutOfTime:
+            result.notes.append(f"the time ran out before this was confirmed: {headline}")
+            raise
+        if isinstance(outcome, Confirmed):
+            finding = write_up(self._trial, self._triage, outcome)
+            finding.dtypes = list(dict.fromkeys(filter(None, [*finding.dtypes, case.dtype])))
+            result.findings.append(finding)
+            self._recent.save(finding.stored)
+            self._stalls |= failure.kind in STALLS
+        elif outcome is None:
+            result.notes.append(f"seen once, and never in a fresh worker: {headline}")
+        else:
+            repeats = result.repeats.setdefault(outcome, {})
+            repeats[case.dtype or ""] = repeats.get(case.dtype or "", 0) + 1
+
+    def _check_known_bugs(self) -> None:
+        """Say which of this cell's known bugs no longer show. Those that stall are left out."""
+        cell, trial = self._work.cell, self._trial
+        for bug in trial.known:
+            if bug.avoid or (bug.needs and bug.needs not in cpu_features()):
+                continue
+            stored = casefile.load(Path(bug.case))
+            if (stored.case.op, stored.target, stored.property) != (
+                cell.op,
+                cell.target,
+                cell.property,
+            ):
+                continue
+            try:
+                trial.afresh(stored.history) if stored.history else None
+                shows = any(trial.all_failures(stored.case) for _ in range(stored.tries))
+            except Unsupported:
+                shows = False
+            if not shows:
+                self._result.notes.append(f"the known bug {bug.id} no longer reproduces")
+
+    def conclude(self) -> None:
+        result, bench = self._result, self._trial.bench
+        result.seconds = self._spent()
+        result.unsupported, result.counts = dict(self._unsupported), dict(bench.counts)
+        result.bound_used = bench.bound_used
+        for bug in self._trial.known:
+            if count := self._known_seen[bug.id]:
+                result.findings.append(self._known_finding(bug, count))
+        # An invalid call that went wrong may have damaged the heap.
+        if self._work.cell.property == "errors" and (result.findings or result.repeats):
+            bench.worker.stop()
+
+    def _known_finding(self, bug: KnownBug, count: int) -> Finding:
+        stored = replace(casefile.load(Path(bug.case)), id=bug.id, notes=[f"known: {bug.reason}"])
+        if stored.failure is None:
+            stored = replace(stored, failure=Failure(bug.kind[0], bug.reason))
+        return Finding(
+            stored=stored,
+            text=describe_finding(stored),
+            source=self._work.cell.source,
+            known=True,
+            count=count,
+            properties=[self._work.cell.property],
+            path=bug.case,
+        )

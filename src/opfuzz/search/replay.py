@@ -1,0 +1,113 @@
+"""Running a stored case again."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opfuzz import casefile
+from opfuzz.casefile import CaseFile
+from opfuzz.catalogue import catalogue
+from opfuzz.environment import environment_of
+from opfuzz.errors import InvalidCall, OpfuzzError, Unsupported, unknown_name
+from opfuzz.finding import Finding
+from opfuzz.op import KernelOp
+from opfuzz.registry import find_target, load_file
+from opfuzz.search.cells import ops_of, why_unavailable
+from opfuzz.search.explain import text_of
+from opfuzz.search.slice import Cell
+from opfuzz.search.trial import Trial
+from opfuzz.settings import Settings
+from opfuzz.target import Target
+from opfuzz.targets import built_in_targets
+from opfuzz.worker.pool import shared_pool
+
+
+@dataclass(frozen=True)
+class Replayed:
+    path: str
+    cell: Cell
+    status: str
+    """passed, failed, unsupported or unavailable."""
+    reason: str = ""
+    finding: Finding | None = None
+
+
+def targets_for(stored: CaseFile, settings: Settings, label: str | None = None) -> list[Target]:
+    """A finding's own target; for a seed, each target that has the op."""
+    if label := label or stored.target:
+        try:
+            return [find_target(label, settings.kernels)]
+        except OpfuzzError as error:
+            if "failed to import" in str(error) or "does not exist" in str(error):
+                raise
+            raise OpfuzzError(
+                f"{error}. If it is your kernel, name its file with --kernels FILE.py, "
+                "or under kernels in [tool.opfuzz]"
+            ) from None
+    if settings.targets:
+        candidates = [find_target(name, settings.kernels) for name in settings.targets]
+    else:
+        own = [target for path in settings.kernels for target in load_file(path)]
+        candidates = [*own, *(t for t in built_in_targets().values() if not t.slow)]
+    if found := [target for target in candidates if stored.case.op in ops_of(target)]:
+        return found
+    if stored.case.op not in catalogue():
+        raise unknown_name("op", stored.case.op, catalogue())
+    raise OpfuzzError(f"none of the chosen targets has the op {stored.case.op}")
+
+
+def replay_file(path: str, settings: Settings, target: str | None = None) -> list[Replayed]:
+    stored = casefile.load(Path(path))
+    try:
+        return [replay(path, stored, t, settings) for t in targets_for(stored, settings, target)]
+    except OpfuzzError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> Replayed:
+    case = stored.case
+    cell = Cell(case.op, target.label, stored.property, target.source)
+    if missing := why_unavailable(target, case.op, settings):
+        return Replayed(path, cell, "unavailable", missing)
+    pool = shared_pool()
+    pool.begin(settings)
+    trial = Trial.of(cell, pool)
+    op = trial.bench.op
+    if refusal := trial.property.refuses(op, target):
+        return Replayed(path, cell, "unsupported", refusal)
+    if (
+        case.dtype in op.dtypes
+        and case.dtype not in trial.bench.dtypes
+        and "fault" not in case.plan
+    ):
+        return Replayed(path, cell, "unsupported", f"the target does not take {case.dtype}")
+    try:
+        if isinstance(op, KernelOp):
+            op.check_signature(case)
+        if stored.history or stored.tries > 1 or not target.slow:
+            trial.afresh(stored.history)
+        attempts = (trial.all_failures(case) for _ in range(stored.tries))
+        failures = next(filter(None, attempts), ())
+    except Unsupported as reason:
+        return Replayed(path, cell, "unsupported", str(reason))
+    except InvalidCall as rule:
+        raise OpfuzzError(f"it is not a valid call of {case.op}: {rule}") from None
+    if not failures:
+        return Replayed(path, cell, "passed")
+    bugs = [trial.known_bug(case, failure) for failure in failures]
+    failure, bug = min(zip(failures, bugs, strict=True), key=lambda pair: pair[1] is not None)
+    seen = replace(
+        stored,
+        target=target.label,
+        failure=failure,
+        notes=[f"known bug {bug.id}: {bug.reason}"] if bug else [],
+        environment=environment_of(trial.bench.worker),
+    )
+    finding = Finding(
+        stored=seen,
+        text=text_of(trial, seen),
+        source=target.source,
+        known=bug is not None,
+        properties=[stored.property],
+        path=path,
+    )
+    return Replayed(path, cell, "failed", finding=finding)

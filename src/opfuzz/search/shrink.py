@@ -1,0 +1,106 @@
+"""The shrinker. It works on concrete cases, so the values stay put while a shape changes."""
+
+import time
+import zlib
+from collections.abc import Callable, Iterable
+
+from opfuzz import wire
+from opfuzz.case import Case
+from opfuzz.failure import Failure
+from opfuzz.search import variants
+from opfuzz.search.traits import traits
+from opfuzz.search.trial import Trial
+
+_MOST_PIECES = 32
+
+
+class _Enough(Exception):
+    """Shrinking has reached a cause that is on record, or the end of its time."""
+
+
+def same_cause(failures: Iterable[Failure] | None, original: Failure, case: Case) -> Failure | None:
+    """The failure among these that continues `original`."""
+    matching = [f for f in failures or () if f.symptom == original.symptom]
+    # What loses a NaN and is wrong without any NaN too has no NaN bug of its own.
+    plain = original.kind == "lost-nan" and "non-finite" not in traits(case)
+    kinds = ("wrong-value", "lost-nan") if plain else (original.kind,)
+    return next((failure for kind in kinds for failure in matching if failure.kind == kind), None)
+
+
+class Shrinker:
+    """Holds the smallest failing case so far, also when it is interrupted."""
+
+    def __init__(self, trial: Trial, case: Case, failure: Failure, tries: int = 1) -> None:
+        self.case, self.failure = case, failure
+        self.steps = [(case, failure)]
+        self.finished = False
+        self._trial, self._tries = trial, tries
+        self._seen = {_fingerprint(case)}
+
+    def run(self, seconds: float, recognised: Callable[[Case, Failure], bool]) -> None:
+        self._end, self._recognised = time.monotonic() + seconds, recognised
+        bench, claim = self._trial.bench, self._trial.property
+        try:
+            before = None
+            while before is not self.case:
+                before = self.case
+                self._exhaust(lambda case: variants.without_traits(case, bench.op, bench.dtypes))
+                self._exhaust(claim.smaller)
+                self._exhaust(bench.op.smaller)
+                if bench.op.crops:
+                    self._crop()
+                self._exhaust(variants.plain_values)
+                if bench.op.simplifies_attrs:
+                    self._exhaust(variants.simpler_attrs)
+                if before is self.case:
+                    self._zero_pieces()
+            self.finished = True
+        except _Enough:
+            pass
+
+    def _accepts(self, candidate: Case) -> bool:
+        if time.monotonic() > self._end:
+            raise _Enough
+        if (fingerprint := _fingerprint(candidate)) in self._seen:
+            return False
+        self._seen.add(fingerprint)
+        for _ in range(self._tries):
+            failures = self._trial.probe(candidate)
+            if failures is None:
+                return False
+            if failure := same_cause(failures, self.failure, candidate):
+                self.case, self.failure = candidate, failure
+                self.steps.append((candidate, failure))
+                if self._recognised(candidate, failure):
+                    raise _Enough
+                return True
+        return False
+
+    def _exhaust(self, simpler: Callable[[Case], Iterable[Case]]) -> None:
+        while any(self._accepts(candidate) for candidate in simpler(self.case)):
+            pass
+
+    def _crop(self) -> None:
+        for side in variants.sides_of(self.case, self._trial.bench.op):
+            while any(map(self._accepts, variants.crops(self.case, side))):
+                pass
+
+    def _zero_pieces(self) -> None:
+        """Zero halves, then quarters, and so on, for as long as that keeps paying."""
+        for name, values in self.case.tensors.items():
+            width = values.size
+            while width > 1:
+                width = (width + 1) // 2
+                starts = range(0, values.size, width)
+                flat = self.case.tensors[name].reshape(-1)
+                live = [start for start in starts if (flat[start : start + width] != 0).any()]
+                if len(live) > _MOST_PIECES:
+                    break
+                for start in live:
+                    if candidate := variants.zeroed(self.case, name, start, start + width):
+                        self._accepts(candidate)
+
+
+def _fingerprint(case: Case) -> tuple[int, int]:
+    encoded = wire.encode(case)
+    return hash(encoded), zlib.crc32(encoded)

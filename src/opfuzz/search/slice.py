@@ -1,0 +1,69 @@
+"""The unit of work, as plain data: what goes into a search and what comes out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from opfuzz.casefile import CaseFile
+from opfuzz.finding import Finding
+from opfuzz.settings import Settings
+
+
+@dataclass(frozen=True)
+class Cell:
+    op: str
+    target: str
+    property: str
+    source: str | None = None
+    """The user's file that defines the target."""
+
+    def __str__(self) -> str:
+        return f"{self.op}-{self.target}-{self.property}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice:
+    cell: Cell
+    settings: Settings
+    seed: int
+    lane: int = 0
+    """A cell has an endless stream of cases for each lane, so that several jobs can share it."""
+    position: int = 0
+    """The structure at which to go on in that stream. Stored cases run before position 0."""
+    examples: int | None = None
+    seconds: float | None = None
+    """When to stop looking. Starting the worker and shrinking do not count."""
+    deadline: float | None = None
+    """When to stop whatever it is doing, in seconds from its start."""
+    causes: list[str] = field(default_factory=list)
+    """The ids of findings that need no second shrinking."""
+    stalls: bool = False
+    """One of those is a hang or a blow-up, so the next ones need not be waited out."""
+    stored: list[CaseFile] = field(default_factory=list)
+    """Cases to try first."""
+    stop_at_finding: bool = False
+
+
+@dataclass(kw_only=True)
+class SliceResult:
+    cell: Cell
+    position: int = 0
+    cases: int = 0
+    """Inputs that the target really ran and the property judged."""
+    seconds: float = 0.0
+    """Spent looking."""
+    target_seconds: float = 0.0
+    """The part of that spent waiting for the target."""
+    unsupported: dict[str, int] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    """What the cases reached, by "group:name"."""
+    bound_used: float = 0.0
+    findings: list[Finding] = field(default_factory=list)
+    repeats: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Further failures, by the id of their cause and then by dtype."""
+    notes: list[str] = field(default_factory=list)
+    environment: dict[str, Any] = field(default_factory=dict)
+    exhausted: bool = False
+    """The target takes none of the cases that are drawn for this cell."""
+    error: str | None = None
+    unavailable: bool = False
+    """The error is that the runtime is not installed."""

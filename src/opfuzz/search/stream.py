@@ -1,0 +1,108 @@
+"""A cell's endless, seeded stream of cases."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from hypothesis import strategies as st
+
+from opfuzz.case import Case
+from opfuzz.errors import Unsupported
+from opfuzz.op import Op
+from opfuzz.search.trial import Trial
+from opfuzz.strategies.draws import draw_many
+from opfuzz.strategies.recipe import Recipe, like
+from opfuzz.strategies.values import choose
+
+# Hypothesis costs about a millisecond a structure. A first look needs few; a long search, many.
+_FIRST_CHUNK, _CHUNK = 12, 48
+_THREADS = (1, 1, 1, 2, 4)
+
+
+def _seed(*parts: object) -> int:
+    return zlib.crc32(repr(parts).encode())
+
+
+@lru_cache(maxsize=1024)
+def _recipes(op: Op, dtype: str, count: int, seed: int) -> list[Recipe]:
+    """Cached, so that targets and properties share structures, and compiled shapes with them."""
+    return _shuffled(op.recipes(dtype), count, seed)
+
+
+def _shuffled(strategy: st.SearchStrategy[Recipe], count: int, seed: int) -> list[Recipe]:
+    # Hypothesis starts small and follows each example with its mutants.
+    drawn = draw_many(strategy, count, seed)
+    return [drawn[index] for index in np.random.default_rng(seed).permutation(len(drawn))]
+
+
+class Stream:
+    def __init__(self, trial: Trial, seed: int, lane: int, starts: Sequence[Case] = ()) -> None:
+        """`starts` are stored cases, whose structures are searched with new values too."""
+        self._trial, self._seed = trial, (seed, lane)
+        bench = trial.bench
+        chosen = bench.settings.dtypes
+        dtypes = [dtype for dtype in bench.dtypes if not chosen or dtype in chosen]
+        if trial.property.name == "gradient":
+            dtypes = [dtype for dtype in dtypes if "float" in dtype] or dtypes
+        # Floats are where kernels differ, and an op may have five integer types.
+        self._dtypes = [*dtypes, *(d for d in dtypes if "float" in d and d != "float64")]
+        self._fixed = [] if lane else [like(case) for case in starts]
+        if not lane and trial.property.name == "parity":
+            self._fixed += [make(dtype) for dtype in dtypes for make in bench.op.workloads]
+        self._plans: tuple[int, list[dict[str, object]]] = (-1, [])
+
+    def _recipe(self, position: int) -> tuple[Recipe, bool]:
+        """The structure at a position, and whether it is a fixed one."""
+        # Fixed ones alternate with drawn ones, so that a short run gets both.
+        if position % 2 == 0 and position // 2 < len(self._fixed):
+            return self._fixed[position // 2], True
+        position -= min(len(self._fixed), (position + 1) // 2)
+        op = self._trial.bench.op
+        turn, slot = divmod(
+            position + _seed(self._seed, op.name) % len(self._dtypes), len(self._dtypes)
+        )
+        if turn < _FIRST_CHUNK:
+            chunk, index, count = -1, turn, _FIRST_CHUNK
+        else:
+            (chunk, index), count = divmod(turn - _FIRST_CHUNK, _CHUNK), _CHUNK
+        dtype = self._dtypes[slot]
+        repeat = self._dtypes[:slot].count(dtype)
+        drawn = _recipes(op, dtype, count, _seed(self._seed, op.name, dtype, repeat, chunk))
+        return drawn[index % len(drawn)], False
+
+    def _plan(self, position: int) -> dict[str, object]:
+        bench, plans = self._trial.bench, self._trial.property.plans
+        if plans is None:
+            return {}
+        chunk, index = divmod(position, _CHUNK)
+        if self._plans[0] != chunk:
+            seed = _seed(self._seed, str(self._trial.cell), chunk)
+            drawn = draw_many(plans(bench.op, bench.target), _CHUNK, seed)
+            order = np.random.default_rng(seed).permutation(len(drawn))
+            self._plans = chunk, [drawn[i] for i in order]
+        return self._plans[1][index % len(self._plans[1])]
+
+    def cases_at(self, position: int) -> Iterator[Case | Unsupported]:
+        """Several sets of values for one structure."""
+        bench, claim = self._trial.bench, self._trial.property
+        (recipe, fixed), plan = self._recipe(position), self._plan(position)
+        structure_seed = _seed(self._seed, str(self._trial.cell), position)
+        rng = np.random.default_rng(structure_seed)
+        threads = choose(rng, _THREADS) if bench.target.threaded else 1
+        sets = (claim.value_sets or bench.target.value_sets) if recipe.inputs else 1
+        for index in range(min(sets, 2) if fixed else sets):
+            case = recipe.build(rng, tame=claim.tame)
+            case = replace(case, threads=threads, plan={**case.plan, **plan})
+            # To a slow compiler another layout is another shape, so it gets two per structure.
+            choices = (
+                np.random.default_rng([structure_seed, index * 2 // sets])
+                if bench.target.slow
+                else rng
+            )
+            try:
+                if prepared := claim.prepare(bench, case, choices):
+                    yield prepared
+            except Unsupported as reason:
+                yield reason

@@ -1,0 +1,42 @@
+"""What a case is like: the traits that tell causes apart, and the classes that a run reached."""
+
+import numpy as np
+
+from opfuzz.case import Case
+from opfuzz.dtypes import HALVES, Array, dtype_name, is_float
+
+_SIZE_CLASSES = ((8, "short"), (64, "medium"), (2047, "long"), (65504, "very long"))
+
+
+def has_non_finite(values: Array) -> bool:
+    return is_float(dtype_name(values)) and not np.isfinite(values).all()
+
+
+def traits(case: Case) -> set[str]:
+    """What is unusual about a case. Those that survive shrinking are what its failure needs."""
+    tensors, dtype = case.tensors.values(), case.dtype or "float32"
+    present = {
+        "non-finite": any(map(has_non_finite, tensors)),
+        "empty": any(values.size == 0 for values in tensors),
+        "strided": bool(case.layouts),
+        "threads": case.threads > 1,
+        "long": any(side > 64 for values in tensors for side in values.shape),
+        "half precision": dtype in HALVES,
+        "float64": dtype == "float64",
+        "integer": not is_float(dtype),
+    }
+    return {name for name, there in present.items() if there}
+
+
+def input_classes(case: Case) -> list[str]:
+    if not case.tensors:
+        return []
+    sides = [side for values in case.tensors.values() for side in values.shape] or [1]
+    longest = max(sides)
+    size = next((name for most, name in _SIZE_CLASSES if longest <= most), "past 65,504")
+    layouts = {layout.kind for layout in case.layouts.values()} or {"contiguous"}
+    return [
+        f"dtype:{case.dtype}",
+        f"size:{'empty' if 0 in sides else size}",
+        *(f"layout:{kind}" for kind in layouts),
+    ]

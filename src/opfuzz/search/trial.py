@@ -1,0 +1,66 @@
+"""Running one case of one cell, with the known bugs set aside."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.errors import InvalidCall, Unsupported
+from opfuzz.failure import Failure, TargetFailed
+from opfuzz.known_bugs import KnownBug, known_bugs
+from opfuzz.properties.base import Property
+from opfuzz.search.cells import resolve
+from opfuzz.search.slice import Cell
+from opfuzz.worker.pool import WorkerPool
+
+STALLS = ("hang", "out-of-memory")
+
+
+class Trial:
+    def __init__(self, cell: Cell, bench: Bench, claim: Property) -> None:
+        self.cell, self.bench, self.property = cell, bench, claim
+        bugs = () if bench.settings.no_known else known_bugs(*bench.settings.known)
+        self.known = [bug for bug in bugs if bug.covers(cell.op, cell.target, cell.property)]
+        self.known_seen: Counter[str] = Counter()
+
+    @classmethod
+    def of(cls, cell: Cell, pool: WorkerPool) -> "Trial":
+        op, target, claim = resolve(cell)
+        return cls(cell, Bench(op, target, pool, pool.settings), claim)
+
+    def all_failures(self, case: Case) -> Sequence[Failure]:
+        """Raises Unsupported or InvalidCall for a case that cannot be judged."""
+        self.bench.pool.check_time()
+        try:
+            return self.property.check(self.bench, case)
+        except TargetFailed as failed:
+            return [failed.failure]
+
+    def known_bug(self, case: Case, failure: Failure) -> KnownBug | None:
+        return next((bug for bug in self.known if bug.explains(case, failure)), None)
+
+    def new_failures(self, case: Case) -> list[Failure]:
+        for avoided in self.known:
+            if avoided.avoid and avoided.explains(case, None):
+                raise Unsupported(f"it would stall on the known bug {avoided.id}")
+        new, seen = [], set()
+        for failure in self.all_failures(case):
+            if bug := self.known_bug(case, failure):
+                seen.add(bug.id)
+            else:
+                new.append(failure)
+        self.known_seen.update(seen)
+        return new
+
+    def probe(self, case: Case) -> list[Failure] | None:
+        """Like `new_failures`, but None for a case that cannot be judged."""
+        try:
+            return self.new_failures(case)
+        except (Unsupported, InvalidCall):
+            return None
+
+    def afresh(self, history: Sequence[Case] = ()) -> None:
+        """Replace the worker, and run `history` in the new one."""
+        self.bench.worker.stop()
+        for earlier in history:
+            self.probe(earlier)

@@ -1,0 +1,136 @@
+"""What a target declares: which ops it has, how to call them, and how it computes."""
+
+import importlib.util
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from opfuzz.case import Case
+from opfuzz.discovery import modules_of
+
+if TYPE_CHECKING:
+    from opfuzz.op import Op
+
+Tensor: TypeAlias = Any
+"""A framework's own tensor."""
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """One op on one target."""
+
+    op: str
+    function: Callable[..., Any]
+    """Calls the framework's own op. Its source goes into stand-alone scripts, so it imports what
+    it needs in its body, and uses no global but literal constants and functions like itself."""
+    dtypes: Sequence[str] | None = None
+    """None means all that the op has."""
+    targets: Sequence[str] | None = None
+    """The targets that it serves, where a package has several; None means all."""
+    needs: Sequence[str] = ()
+    """Modules beyond the target's own, such as torchvision."""
+    refuses: Callable[[Case], str | None] = lambda case: None
+    """Why the framework cannot express a case, or documents that it does not take it."""
+    accepts: Mapping[str, str] = field(default_factory=dict)
+    """Invalid calls with a documented outcome: "fault" or "fault:argument", and that outcome."""
+    rounds_steps: bool = False
+    tf32: bool = False
+    conventions: Sequence[str] = ()
+    """These three are described in `Arithmetic`."""
+    differentiable: bool | Sequence[str] = True
+    """Whether it has the op's gradients, or the tensors for which it does."""
+    deterministic: bool = True
+    contiguous: bool = False
+    """It takes contiguous tensors only."""
+    validates: bool = True
+    """It is meant to refuse invalid calls."""
+    mutates: Sequence[str] = ()
+    """The tensors that it is meant to write to."""
+
+
+def binds(op: str | None = None, **declared: Any) -> Callable[[Function], Function]:
+    """Mark a function in a target's `ops` package. It binds the op of its own name by default."""
+
+    def mark(function: Function) -> Function:
+        binding = Binding(op=op or function.__name__, function=function, **declared)
+        vars(function).setdefault("opfuzz_bindings", []).append(binding)
+        return function
+
+    return mark
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Target:
+    """A runtime to test. Making one imports no framework."""
+
+    name: str
+    runtime: str | Callable[["Target"], Any]
+    """A `Runtime` class, or "module:Class". The worker's template imports the module."""
+    requires: Sequence[str]
+    """Top-level modules that must be installed."""
+    extra: str
+    """The extra of opfuzz that brings them."""
+    setup: Sequence[str] = ()
+    """For a runtime that needs an environment of its own: the commands that make it."""
+    ops: str | Sequence[Binding]
+    """Its bindings, or the package whose modules hold them."""
+    script: str | None = None
+    """The framework's part of a stand-alone script: imports, `tensor(values, strides, offset)`,
+    `host(tensor)`, `call(tensors)` and perhaps `gradients(tensors, positions, cotangents)`.
+    It may use `np`, `kernel`, `storage`, ATTRS, DEVICE and THREADS."""
+    device: str | None = None
+    """What followed the colon in its name. None is the CPU."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Defaults for its workers' environment variables."""
+    slow: bool = False
+    """It runs only when named, or under the nightly profile."""
+    value_sets: int = 4
+    """Cases per drawn structure: more where a new shape costs a compilation."""
+    preload: Sequence[str] = ()
+    """Further modules for the worker's template to import, so that a restart is quick."""
+    timeout: float = 5.0
+    """Seconds that a call may go without any sign of progress."""
+    flushes: bool = False
+    strided: bool = False
+    """Its ops get views as they are, without a copy."""
+    threaded: bool = False
+    """Its thread count can change from case to case."""
+    differentiates: bool = False
+    source: str | None = None
+    """The user's file that defines it."""
+    own_op: "Callable[[], Op] | None" = None
+    """Makes the op that it binds, where that op is in no catalogue."""
+    keywords: bool = False
+    """It comes from `opfuzz.kernel`, so a finding may name the keyword that would silence it."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{self.device}" if self.device else self.name
+
+    @cached_property
+    def bindings(self) -> dict[str, Binding]:
+        found = self.ops
+        if isinstance(found, str):
+            found = [
+                binding
+                for module in modules_of(found)
+                for member in vars(module).values()
+                for binding in getattr(member, "opfuzz_bindings", ())
+            ]
+        # One that names this target wins over one that serves all.
+        general = {b.op: b for b in found if b.targets is None}
+        return general | {b.op: b for b in found if b.targets and self.name in b.targets}
+
+    def why_unavailable(self, op: str | None = None) -> str | None:
+        needs = self.bindings[op].needs if op in self.bindings and op else ()
+        for module in (*self.requires, *needs):
+            if importlib.util.find_spec(module) is None:
+                if self.setup:
+                    return f"{module} needs an environment of its own; `opfuzz doctor` shows how"
+                return (
+                    f"{module} is not installed; it comes with the extra {self.extra!r} "
+                    f'(in a clone: pip install ".[{self.extra}]")'
+                )
+        return None

@@ -1,0 +1,55 @@
+"""JAX, eager and under jit."""
+
+from dataclasses import replace
+
+from opfuzz.target import Target
+
+_SCRIPT = """
+import jax
+
+jax.config.update("jax_default_matmul_precision", "highest")
+platform, _, index = (DEVICE or "cpu").partition(":")
+
+def tensor(values):
+    if values.dtype.itemsize == 8:
+        jax.config.update("jax_enable_x64", True)
+    return jax.device_put(values, jax.devices(platform)[int(index or 0)])
+
+host = np.asarray
+
+def call(tensors):
+    return {wrap}(lambda *tensors: kernel(*tensors, **ATTRS))(*tensors)
+
+def gradients(tensors, positions, cotangents):
+    def floats(*wanted):
+        given = dict(zip(positions, wanted))
+        result = jax.tree.leaves(call([given.get(i, t) for i, t in enumerate(tensors)]))
+        return [r for r in result if jax.numpy.issubdtype(r.dtype, jax.numpy.floating)]
+
+    pull_back = {wrap}(lambda wanted, cotangents: jax.vjp(floats, *wanted)[1](cotangents))
+    return pull_back([tensors[position] for position in positions], cotangents)
+"""
+
+JAX = Target(
+    name="jax",
+    runtime="opfuzz.targets.jax.runtime:JaxRuntime",
+    requires=["jax"],
+    extra="jax",
+    ops="opfuzz.targets.jax.ops",
+    script=_SCRIPT.format(wrap=""),
+    environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_NUM_CPU_DEVICES": "8"},
+    value_sets=24,
+    timeout=20,
+    flushes=True,
+    differentiates=True,
+)
+
+TARGETS = [
+    JAX,
+    replace(
+        JAX,
+        name="jax-jit",
+        runtime="opfuzz.targets.jax.runtime:JitRuntime",
+        script=_SCRIPT.format(wrap="jax.jit"),
+    ),
+]

@@ -1,0 +1,94 @@
+"""JAX, eager and compiled."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from opfuzz.case import Case
+from opfuzz.dtypes import Array
+from opfuzz.errors import OpfuzzError
+from opfuzz.runtime import Runtime, under_test
+from opfuzz.target import Target, Tensor
+
+
+class JaxRuntime(Runtime):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        platform, _, index = (target.device or "cpu").partition(":")
+        try:
+            self.device = jax.devices(platform)[int(index or 0)]
+        except (RuntimeError, IndexError, ValueError):
+            seen = ", ".join(self.devices())
+            raise OpfuzzError(f"jax has no device {target.device!r}; it sees {seen}") from None
+        self._always_x64 = target.keywords and jax.config.read("jax_enable_x64")
+        if not target.keywords:
+            jax.config.update("jax_default_matmul_precision", "highest")
+
+    def versions(self) -> dict[str, str]:
+        return {"jax": jax.__version__}
+
+    def devices(self) -> list[str]:
+        others = [device for device in jax.devices() if device.platform != "cpu"]
+        return ["cpu", *(f"{device.platform}:{index}" for index, device in enumerate(others))]
+
+    def configure(self, case: Case) -> None:
+        # Only where needed, since most programs run without it and it changes default dtypes.
+        wide = any(values.itemsize == 8 for values in case.tensors.values())
+        jax.config.update("jax_enable_x64", wide or self._always_x64)
+
+    def to_device(self, values: Array) -> Tensor:
+        return jax.device_put(np.array(values, order="C"), self.device)
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, jax.Array)
+
+    def execute(self, key: object, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a function of tensors. Equal keys mean the same function."""
+        return function(*arguments)
+
+    def call(
+        self, function: Callable[..., Any], tensors: Sequence[Tensor], attrs: Mapping[str, Any]
+    ) -> Any:
+        return self.execute((function, repr(attrs)), lambda *t: function(*t, **attrs), *tensors)
+
+    def backward(
+        self, case: Case, positions: Sequence[int], cotangents: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor | None]]:
+        function = self.function(case)
+
+        def both_passes(inputs: list[Tensor], seeds: list[Tensor]) -> Any:
+            def forward(*wanted: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+                given = dict(zip(positions, wanted, strict=True))
+                tensors = [given.get(position, t) for position, t in enumerate(inputs)]
+                outputs = self.outputs(function(*tensors, **case.attrs))
+                return [o for o in outputs if jnp.issubdtype(o.dtype, jnp.floating)], outputs
+
+            _, pull_back, outputs = jax.vjp(forward, *(inputs[p] for p in positions), has_aux=True)
+            return outputs, list(pull_back(seeds))
+
+        key = (function, repr(case.attrs), tuple(positions))
+        inputs = self.inputs(case)
+        with under_test():
+            outputs, gradients = self.execute(key, both_passes, inputs, list(cotangents))
+        return outputs, gradients
+
+
+class JitRuntime(JaxRuntime):
+    """It calls the executable that XLA returned, so nothing can run eagerly instead."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._executables: dict[object, Any] = {}
+        self.compilations = 0
+
+    def execute(self, key: object, function: Callable[..., Any], *arguments: Any) -> Any:
+        key = (key, *((t.shape, t.dtype) for t in jax.tree.leaves(arguments)))
+        if key not in self._executables:
+            if len(self._executables) > 64:
+                self._executables.clear()
+            self._executables[key] = jax.jit(function).lower(*arguments).compile()
+            self.compilations += 1
+        return self._executables[key](*arguments)

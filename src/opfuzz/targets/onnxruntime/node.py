@@ -1,0 +1,73 @@
+"""Running one ONNX node. These functions are copied into stand-alone scripts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opfuzz.dtypes import Array
+
+OPTIONS: dict[str, Any] = {}
+SESSIONS: dict[object, Any] = {}
+
+
+def run_node(
+    op_type: str,
+    inputs: Sequence[Array | None],
+    /,
+    *,
+    outputs: int = 1,
+    opset: int = 21,
+    domain: str = "",
+    **attributes: Any,
+) -> Any:
+    """One array, or a tuple of `outputs` arrays. An input of None is left out."""
+    import ctypes
+
+    import numpy as np
+    import onnxruntime
+    from onnx import helper
+
+    names = ["" if values is None else f"in{index}" for index, values in enumerate(inputs)]
+    feeds = {n: np.array(v, order="C") for n, v in zip(names, inputs, strict=True) if n}
+    types = {name: helper.np_dtype_to_tensor_dtype(v.dtype) for name, v in feeds.items()}
+    shapes = {name: values.shape for name, values in feeds.items()}
+    results = [f"out{index}" for index in range(outputs)]
+    key = repr((op_type, types, shapes, outputs, opset, attributes, OPTIONS))
+    if key not in SESSIONS:
+        graph = helper.make_graph(
+            [helper.make_node(op_type, names, results, domain=domain, **attributes)],
+            op_type,
+            [helper.make_tensor_value_info(name, types[name], shapes[name]) for name in feeds],
+            [helper.make_empty_tensor_value_info(name) for name in results],
+        )
+        opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        SESSIONS.clear()
+        SESSIONS[key] = new_session(model.SerializeToString())
+    wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
+    values = {name: wrap(array, types[name]) for name, array in feeds.items()}
+    arrays = []
+    # ONNX Runtime cannot hand bfloat16 to NumPy, so the bytes are copied out.
+    for value in SESSIONS[key].run_with_ort_values(results, values):
+        array = np.empty(value.shape(), helper.tensor_dtype_to_np_dtype(value.element_type()))
+        if array.size:
+            ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+        arrays.append(array)
+    return arrays[0] if outputs == 1 else tuple(arrays)
+
+
+def new_session(model: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = OPTIONS["threads"]
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    kind, _, index = OPTIONS["device"].partition(":")
+    available = onnxruntime.get_available_providers()
+    provider = next(name for name in available if name.lower() == f"{kind}executionprovider")
+    settings = {"device_id": index} if index else {}
+    if kind != "cpu":
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    if kind == "cuda":
+        settings["use_tf32"] = "0"
+    return onnxruntime.InferenceSession(model, options, [(provider, settings)], enable_fallback=0)

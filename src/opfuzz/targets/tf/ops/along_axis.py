@@ -1,0 +1,10 @@
+"""Ops along an axis."""
+
+from opfuzz.target import Tensor, binds
+
+
+@binds(rounds_steps=True)
+def softmax(x: Tensor, *, axis: int) -> Tensor:
+    import tensorflow as tf
+
+    return tf.nn.softmax(x, axis)

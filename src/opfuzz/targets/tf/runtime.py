@@ -1,0 +1,106 @@
+"""TensorFlow: eager, as a graph, and compiled by XLA."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from opfuzz.case import Case
+from opfuzz.dtypes import Array
+from opfuzz.errors import OpfuzzError
+from opfuzz.runtime import Runtime, under_test
+from opfuzz.target import Target, Tensor
+
+LOGICAL_CPUS = 8
+
+
+class TensorFlowRuntime(Runtime):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        if not target.keywords:
+            tf.config.experimental.enable_tensor_float_32_execution(False)
+            # A user's file may have started the runtime already, with devices of its own choice.
+            with contextlib.suppress(RuntimeError):
+                logical = [tf.config.LogicalDeviceConfiguration()] * LOGICAL_CPUS
+                cpu = tf.config.list_physical_devices("CPU")[0]
+                tf.config.set_logical_device_configuration(cpu, logical)
+        name = (target.device or "cpu").lower()
+        if name != "cpu" and not {name, f"{name}:0"} & set(self.devices()):
+            raise OpfuzzError(f"tf has no device {name!r}; it sees {', '.join(self.devices())}")
+        if name != "cpu":
+            tf.config.set_soft_device_placement(False)  # it would fall back to the CPU quietly
+        self.device = name.upper() if ":" in name else f"{name.upper()}:0"
+
+    def versions(self) -> dict[str, str]:
+        return {"tensorflow": tf.__version__}
+
+    def devices(self) -> list[str]:
+        names = [d.name.removeprefix("/device:").lower() for d in tf.config.list_logical_devices()]
+        return ["cpu", *(name for name in names if not name.startswith("cpu"))]
+
+    def to_device(self, values: Array) -> Tensor:
+        with tf.device(self.device):
+            return tf.constant(np.array(values, order="C"))
+
+    def is_tensor(self, value: object) -> bool:
+        return bool(tf.is_tensor(value))
+
+    def execute(self, key: object, function: Callable[..., Any], *tensors: Tensor) -> Any:
+        """Run a function of tensors. Equal keys mean the same function."""
+        return function(*tensors)
+
+    def call(
+        self, function: Callable[..., Any], tensors: Sequence[Tensor], attrs: Mapping[str, Any]
+    ) -> Any:
+        with tf.device(self.device):
+            return self.execute((function, repr(attrs)), lambda *t: function(*t, **attrs), *tensors)
+
+    def backward(
+        self, case: Case, positions: Sequence[int], cotangents: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor | None]]:
+        function, inputs = self.function(case), self.inputs(case)
+
+        def both_passes(*tensors: Tensor) -> Any:
+            wanted = [tensors[position] for position in positions]
+            with tf.GradientTape() as tape:
+                tape.watch(wanted)
+                outputs = self.outputs(function(*tensors[: len(inputs)], **case.attrs))
+            floats = [output for output in outputs if output.dtype.is_floating]
+            found = tape.gradient(floats, wanted, list(tensors[len(inputs) :]))
+            return outputs, [None if g is None else tf.convert_to_tensor(g) for g in found]
+
+        key = (function, repr(case.attrs), tuple(positions))
+        with under_test(), tf.device(self.device):
+            outputs, gradients = self.execute(key, both_passes, *inputs, *cotangents)
+        return outputs, gradients
+
+
+class GraphRuntime(TensorFlowRuntime):
+    """It calls the traced graph itself, which `run_functions_eagerly` does not reach."""
+
+    uses_xla = False
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._graphs: dict[object, Any] = {}
+        self.compilations = 0
+
+    def execute(self, key: object, function: Callable[..., Any], *tensors: Tensor) -> Any:
+        key = (key, *((tuple(t.shape), t.dtype) for t in tensors))
+        if key not in self._graphs:
+            if len(self._graphs) > 64:
+                self._graphs.clear()
+            traced = tf.function(function, autograph=False, jit_compile=self.uses_xla)
+            graph = traced.get_concrete_function(*tensors)
+            # With this attribute TensorFlow raises if XLA cannot compile, and never falls back.
+            if self.uses_xla and not graph.function_def.attr["_XlaMustCompile"].b:
+                raise OpfuzzError("TensorFlow did not mark the graph for XLA")
+            self._graphs[key] = graph
+            self.compilations += 1
+        return self._graphs[key](*tensors)
+
+
+class XlaRuntime(GraphRuntime):
+    uses_xla = True

@@ -1,0 +1,1 @@
+"""Targets run in worker processes, so that a crash or a hang is an ordinary failure."""

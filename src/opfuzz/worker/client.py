@@ -1,0 +1,179 @@
+"""The search's handle on one worker. It starts the worker when needed, and after every crash."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import psutil
+
+from opfuzz import wire
+from opfuzz.errors import OpfuzzError, Unsupported
+from opfuzz.failure import Failure, TargetFailed, gist
+from opfuzz.settings import Settings
+from opfuzz.target import Target
+from opfuzz.worker.launcher import Launcher, new_log, tail
+from opfuzz.worker.watchdog import MEGABYTE, Watchdog
+
+_POLL_MS = 100
+_START_SECONDS = 120
+# Compilers cache every shape they have seen, so a worker is replaced once it has grown this much.
+_RETIRE_GROWTH = 768 * MEGABYTE
+
+
+class Worker:
+    def __init__(
+        self,
+        target: Target,
+        settings: Settings,
+        launch: Callable[[], Launcher],
+        check_time: Callable[[], None],
+    ) -> None:
+        """`launch` gives a template that is ready to fork. `check_time` raises to end a wait."""
+        self.target, self.settings = target, settings
+        self.seconds = 0.0
+        """Time spent waiting for calls."""
+        self.patience = 1.0
+        """Scales the limits on time and memory."""
+        self.description: dict[str, Any] = {}
+        """Once it has started: the runtime's `versions`, and the `devices` that it sees."""
+        self._launch, self._check_time = launch, check_time
+        self._process: psutil.Process | None = None
+        self._log = new_log()
+
+    def call(
+        self,
+        routine: Callable[..., Any] | str,
+        arguments: Mapping[str, Any],
+        timeout: float | None = None,
+    ) -> Any:
+        self.start()
+        request = {"routine": wire.name_of(routine), "arguments": arguments}
+        limit = timeout or self.settings.timeout or self.target.timeout
+        started = time.perf_counter()
+        try:
+            return self._exchange(request, limit * self.patience)
+        finally:
+            self.seconds += time.perf_counter() - started
+
+    def output(self) -> str:
+        """What the worker and its children wrote to stdout and stderr during the last call."""
+        return tail(self._log)
+
+    @contextlib.contextmanager
+    def scaled_limits(self, patience: float) -> Iterator[None]:
+        before, self.patience = self.patience, patience
+        try:
+            yield
+        finally:
+            self.patience = before
+
+    def start(self) -> None:
+        if self._process is not None:
+            return
+        self._launcher = self._launch()
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            self._process = psutil.Process(self._launcher.fork(theirs, self._log))
+        self._poll = select.poll()
+        self._poll.register(self._channel, select.POLLIN)
+        files = [self.target.source] if self.target.source else []
+        try:
+            with self.scaled_limits(4):
+                request = {"target": self.target.label, "files": files}
+                self.description = self._exchange(request, _START_SECONDS)
+        except TargetFailed as failed:
+            raise OpfuzzError(f"{self.target.label} could not start: {failed}") from None
+        except OpfuzzError:
+            self.stop()
+            raise
+        self._fresh_rss = self._process.memory_info().rss
+
+    def stop(self) -> int | None:
+        """End the worker, if there is one; the next call gets a fresh one."""
+        if self._process is None:
+            return None
+        pid, self._process = self._process.pid, None
+        try:
+            if self._launcher.alive:
+                return self._launcher.stop(pid)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+            return None
+        finally:
+            self._channel.close()
+
+    def retire_if_grown(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            if self._process and self._process.memory_info().rss - self._fresh_rss > _RETIRE_GROWTH:
+                self.stop()
+
+    def close(self) -> None:
+        self.stop()
+        self._log.close()
+
+    def _exchange(self, request: object, timeout: float) -> Any:
+        self._log.truncate(0)
+        try:
+            wire.send(self._channel, request)
+            if not self._poll.poll(_POLL_MS):
+                self._wait(timeout)
+            reply = wire.receive(self._channel)
+        except (EOFError, ConnectionError):
+            raise TargetFailed(self._crash()) from None
+        except BaseException:
+            self.stop()  # its answer would be taken for the next call's
+            raise
+        if "raised" in reply:
+            raise TargetFailed(_raised(reply["raised"], reply["text"], reply["where"]))
+        if "unsupported" in reply:
+            raise Unsupported(reply["unsupported"])
+        if "error" in reply:
+            raise OpfuzzError(reply["error"])
+        return reply["value"]
+
+    def _wait(self, timeout: float) -> None:
+        assert self._process is not None
+        watchdog = Watchdog(self._process, timeout, int(self.settings.memory * self.patience))
+        while True:
+            if verdict := watchdog.verdict():
+                with contextlib.suppress(psutil.Error):
+                    self._process.send_signal(signal.SIGUSR1)  # prints its stack
+                    time.sleep(0.05)
+                raise TargetFailed(self._with_output(*verdict))
+            if self._poll.poll(_POLL_MS):
+                return
+            self._check_time()
+            # A child of a dead worker may still hold the channel open.
+            if self._launcher.has_ended(self._process.pid) and not self._poll.poll(0):
+                raise EOFError
+
+    def _crash(self) -> Failure:
+        code = self.stop()
+        if code is None or code >= 0:
+            return self._with_output("crash", f"the worker exited with code {code}")
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        return self._with_output("crash", f"the worker died of {name}", signal=name)
+
+    def _with_output(self, kind: str, message: str, **facts: str) -> Failure:
+        output = self.output()
+        ours = ("opfuzz/worker/", "opfuzz/routines/", "opfuzz/runtime.py", '"<string>"')
+        lines = [
+            line[:300]
+            for line in output.splitlines()
+            if line.strip()
+            and not line.startswith("Extension modules:")
+            and not any(frame in line for frame in ours)
+        ]
+        return Failure(kind, "\n".join([message, *lines[-12:]]), facts={**facts, "stderr": output})
+
+
+def _raised(exception: str, text: str, where: str) -> Failure:
+    lines = [line[:400] for line in text.strip().splitlines() if line.strip()][:8]
+    message = "\n".join([f"{exception}: " + "\n".join(lines), where]).rstrip()
+    facts = {"exception": exception, "text": text[:4000]}
+    return Failure("raised", message, f"{exception} {gist(text)}", facts)

@@ -1,0 +1,59 @@
+"""A worker's loop: run each routine that is asked for, and say how it ended."""
+
+import faulthandler
+import resource
+import signal
+import socket
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from opfuzz import wire
+from opfuzz.errors import OpfuzzError, Unsupported
+from opfuzz.registry import find_target
+from opfuzz.runtime import Runtime, TargetRaised
+
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+def serve(channel: socket.socket) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump takes longer than a shrink
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
+    runtime: Runtime | None = None
+
+    def start(target: str, files: list[str]) -> dict[str, object]:
+        nonlocal runtime
+        found = find_target(target, files)
+        make = wire.resolve(found.runtime) if isinstance(found.runtime, str) else found.runtime
+        runtime = started = make(found)
+        return {"versions": started.versions(), "devices": started.devices()}
+
+    def run(routine: str, arguments: dict[str, Any]) -> Any:
+        return wire.resolve(routine)(runtime, **arguments)
+
+    while True:
+        try:
+            request = wire.receive(channel)
+        except EOFError:
+            return
+        channel.sendall(_outcome(partial(run if "routine" in request else start, **request)))
+
+
+def _outcome(action: Callable[[], Any]) -> bytes:
+    try:
+        return wire.encode({"value": action()})
+    except TargetRaised as raised:
+        error = raised.__cause__ or raised
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
+        where = "".join(traceback.format_list(theirs[:1] + theirs[1:][-1:]))
+        return wire.encode({"raised": type(error).__name__, "text": str(error), "where": where})
+    except Unsupported as reason:
+        return wire.encode({"unsupported": str(reason)})
+    except OpfuzzError as error:
+        return wire.encode({"error": str(error)})
+    except Exception:
+        return wire.encode({"error": f"a worker failed outside the op:\n{traceback.format_exc()}"})

@@ -1,0 +1,81 @@
+"""The template process: it imports a framework, never uses it, and forks the workers."""
+
+import contextlib
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+import warnings
+
+from opfuzz import wire
+from opfuzz.worker.serve import serve
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv[1]))
+    control.set_inheritable(False)
+    workers: set[int] = set()
+    try:
+        while True:
+            request = wire.receive(control)
+            if "stop" in request:
+                workers.discard(request["stop"])
+                wire.send(control, {"status": _stop(request["stop"])})
+            elif "status" in request:
+                ended = os.waitid(os.P_PID, request["status"], os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                wire.send(control, {"ended": ended is not None})
+            elif "import" in request:
+                wire.send(control, _import(request["import"], request["path"]))
+            else:
+                workers.add(pid := _fork(control))
+                wire.send(control, {"pid": pid})
+    except (EOFError, ConnectionError):
+        pass  # the owner has gone, perhaps by kill -9
+    finally:
+        for pid in workers:
+            _stop(pid)
+    os._exit(0)  # frameworks take seconds to unload
+
+
+def _import(modules: list[str], path: list[str]) -> dict[str, str]:
+    sys.path.extend(entry for entry in path if entry not in sys.path)
+    try:
+        for module in modules:
+            importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        return {"missing": str(error)}
+    except Exception:
+        return {"error": traceback.format_exc()}
+    return {}
+
+
+def _fork(control: socket.socket) -> int:
+    _, (channel, log), _, _ = socket.recv_fds(control, 1, 2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about threads, of which an unused framework has none
+        pid = os.fork()
+    if pid == 0:
+        try:
+            control.close()
+            os.setpgid(0, 0)  # so that its own children end with it
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            os.set_inheritable(channel, False)
+            serve(socket.socket(fileno=channel))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(channel)
+    os.close(log)
+    return pid
+
+
+def _stop(pid: int) -> int:
+    """End a worker and its group. Returns its exit code, negative for a signal."""
+    for kill in (os.kill, os.killpg):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

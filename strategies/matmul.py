@@ -1,0 +1,17 @@
+"""Calls of matmul."""
+
+from hypothesis import strategies as st
+
+from opfuzz.strategies.recipe import Input, Recipe
+from opfuzz.strategies.shapes import broadcastable_to, sides
+
+
+@st.composite
+def matmul(draw: st.DrawFn, dtype: str) -> Recipe:
+    rows, columns, inner = draw(sides(3, budget=60_000))
+    batch = draw(st.sampled_from([(), (), (), (2,), (3,), (1,), (2, 3), (3, 1, 2), (5,), (0,)]))
+    if max(rows * inner, inner * columns, rows * columns) > 10_000:
+        batch = batch[:1]
+    a = (*draw(broadcastable_to(batch)), rows, inner)
+    b = (*draw(broadcastable_to(batch)), inner, columns)
+    return Recipe("matmul", {"a": Input(a, dtype), "b": Input(b, dtype)})

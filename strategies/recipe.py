@@ -1,0 +1,53 @@
+"""A recipe is what Hypothesis draws: a call's structure, which any seed fills with values."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opfuzz.case import Case
+from opfuzz.dtypes import Array, Shape, dtype_name, is_float
+from opfuzz.strategies.values import Fill, Source, anything
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Shape
+    dtype: str
+    fill: Fill = anything
+
+
+@dataclass(frozen=True)
+class Recipe:
+    op: str
+    inputs: Mapping[str, Input] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    plan: Mapping[str, Any] = field(default_factory=dict)
+    relate: Callable[[Case, Source], Case] | None = None
+    """Adjusts the filled case where one tensor's values depend on another's."""
+
+    def build(self, rng: np.random.Generator, *, tame: bool = False) -> Case:
+        """Fill in values. Tame ones are finite and of moderate size, as gradients need."""
+        source = Source.pick(rng, tame=tame)
+        with np.errstate(all="ignore"):
+            tensors = {n: i.fill(source, i.shape, i.dtype) for n, i in self.inputs.items()}
+            case = Case(self.op, tensors, self.attrs, plan=self.plan)
+            return self.relate(case, source) if self.relate else case
+
+
+def like(case: Case) -> Recipe:
+    """A case's structure and layouts, with new values for its first tensor if that holds floats.
+
+    The others may be boxes or indices, whose rules only the op's own strategy knows.
+    """
+
+    def kept(values: Array) -> Fill:
+        return lambda source, shape, dtype: values
+
+    inputs = {
+        name: Input(values.shape, dtype, kept(values) if index or not is_float(dtype) else anything)
+        for index, (name, values) in enumerate(case.tensors.items())
+        for dtype in [dtype_name(values)]
+    }
+    return Recipe(case.op, inputs, case.attrs, relate=lambda new, _: new.with_layouts(case.layouts))

@@ -1,0 +1,66 @@
+"""Helpers for opfuzz's own tests."""
+
+import importlib.util
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+from opfuzz.pytest_cells import missing_runtime
+from opfuzz.search.explore import run_slice
+from opfuzz.search.slice import Cell, Slice
+from opfuzz.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+
+
+def needs(*modules):
+    """Skip without these modules; in CI, fail."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            missing_runtime(f"{module} is not installed")
+
+
+def search(op, target, prop="parity", *, source=None, examples=200, seed=0, first=True, **settings):
+    """Search one cell in this process, and return its SliceResult. Workers are shared by tests."""
+    with tempfile.TemporaryDirectory() as root:
+        work = Slice(
+            cell=Cell(op, target, prop, source and str(Path(source).resolve())),
+            settings=Settings(root=root, regressions=f"{root}/regressions", **settings),
+            seed=seed,
+            examples=examples,
+            deadline=300,
+            stop_at_finding=first,
+        )
+        result = run_slice(work)
+    if result.unavailable:
+        missing_runtime(result.error)
+    assert result.error is None, result.error
+    return result
+
+
+def new_findings(result):
+    return [finding for finding in result.findings if not finding.known]
+
+
+def assert_passes(result):
+    assert not new_findings(result), new_findings(result)[0].text
+    assert result.cases > 0, result.unsupported
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text))
+    return path
+
+
+def run_python(*arguments, cwd=None, timeout=300, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, capture_output=True, text=True, timeout=timeout, **options
+    )
+
+
+def run_cli(*arguments, cwd, **options):
+    return run_python("-m", "opfuzz", *arguments, cwd=cwd, **options)
