@@ -91,4 +91,5 @@ def _read_bug(entry: dict[str, Any], folder: Path) -> KnownBug:
     parse(values["when"])
     if not (case := folder / values["case"]).is_file():
         raise OpfuzzError(f"the case file {case} does not exist")
-    return KnownBug(**values | {"case": str(case), "reason": " ".join(values["reason"].split())})
+    values.update(case=str(case), reason=" ".join(values["reason"].split()))
+    return KnownBug(**values)
