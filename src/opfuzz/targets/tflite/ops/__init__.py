@@ -1,0 +1,1 @@
+"""Catalogue ops as TFLite builtins, in float32."""
