@@ -3,12 +3,16 @@
 from hypothesis import strategies as st
 
 from opfuzz.strategies.recipe import Input, Recipe
-from opfuzz.strategies.shapes import broadcastable_to, sides
+from opfuzz.strategies.shapes import broadcastable_to, long_sides, sides
 
 
 @st.composite
 def matmul(draw: st.DrawFn, dtype: str) -> Recipe:
-    rows, columns, inner = draw(sides(3, budget=60_000))
+    if draw(st.sampled_from([False] * 11 + [True])):
+        # Several tiles each way, and enough work for a library to pack operands and use threads.
+        rows, columns, inner = (draw(long_sides(131)) + 32 for _ in range(3))
+    else:
+        rows, columns, inner = draw(sides(3, budget=60_000))
     batch = draw(st.sampled_from([(), (), (), (2,), (3,), (1,), (2, 3), (3, 1, 2), (5,), (0,)]))
     if max(rows * inner, inner * columns, rows * columns) > 10_000:
         batch = batch[:1]

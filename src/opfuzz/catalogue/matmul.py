@@ -1,6 +1,6 @@
 """matmul."""
 
-from opfuzz.dtypes import FLOATS
+from opfuzz.dtypes import NUMBERS
 from opfuzz.op import Items, KernelOp
 from opfuzz.references.matmul import matmul
 from opfuzz.strategies import matmul as calls
@@ -11,7 +11,7 @@ OPS = [
         name="matmul",
         recipes=calls.matmul,
         reference=matmul,
-        dtypes=(*FLOATS, "int32", "int64"),
+        dtypes=NUMBERS,
         breaks=[
             wrong_size("b", -2),
             wrong_size("a", -1),

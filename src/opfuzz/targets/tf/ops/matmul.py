@@ -1,9 +1,10 @@
 """matmul."""
 
+from opfuzz.dtypes import FLOATS
 from opfuzz.target import Tensor, binds
 
 
-@binds()
+@binds(dtypes=(*FLOATS, "int32", "int64"))
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     import tensorflow as tf
 

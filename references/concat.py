@@ -1,0 +1,20 @@
+"""concat."""
+
+import numpy as np
+
+from opfuzz.dtypes import Array
+from opfuzz.errors import require
+from opfuzz.references.ball import Ball, concatenate
+from opfuzz.references.rules import require_axis, require_one_dtype
+
+
+def concat(*tensors: Ball | Array, axis: int) -> Ball | Array:
+    require(len(tensors) > 0, "there must be a tensor")
+    require_one_dtype(*tensors)
+    require_axis(tensors[0], axis)
+    require(len({t.ndim for t in tensors}) == 1, "the tensors must have one rank")
+    others = {tuple(np.delete(t.shape, axis)) for t in tensors}
+    require(len(others) == 1, "the tensors must have one shape, except along axis")
+    if balls := [t for t in tensors if isinstance(t, Ball)]:
+        return concatenate(balls, axis)
+    return np.concatenate([t for t in tensors if not isinstance(t, Ball)], axis)

@@ -1,0 +1,64 @@
+"""max_pool2d and avg_pool2d."""
+
+import numpy as np
+
+from opfuzz.dtypes import Array, Shape
+from opfuzz.errors import require
+from opfuzz.references.ball import Ball
+from opfuzz.references.rules import require_floats, require_rank
+from opfuzz.references.windows import OUTSIDE, Pair, read, require_pairs, window_pixels
+
+
+def max_pool2d(
+    x: Ball | Array, *, kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
+) -> Ball | Array:
+    size, table = _windows(x, kernel_size, stride, padding, ceil_mode)
+    pixels = x.reshape((*x.shape[:2], x.shape[2] * x.shape[3]))
+    if isinstance(pixels, Ball):
+        taps = pixels.rearranged(lambda values: read(values, table, 2))
+        return taps.where(table != OUTSIDE, -np.inf).max(-1).reshape((*x.shape[:2], *size))
+    require(pixels.dtype != bool, "x must hold numbers")
+    tops: Array = read(pixels, table, 2, np.iinfo(pixels.dtype).min).max(-1)
+    return tops.reshape((*x.shape[:2], *size))
+
+
+def avg_pool2d(
+    x: Ball,
+    *,
+    kernel_size: Pair,
+    stride: Pair,
+    padding: Pair,
+    ceil_mode: bool,
+    count_include_pad: bool,
+) -> Ball:
+    require_floats(x)
+    size, table = _windows(x, kernel_size, stride, padding, ceil_mode)
+    counted = table
+    if count_include_pad:
+        # What ceil_mode lets a window overhang is no padding, and never counts.
+        padded = (x.shape[2] + 2 * padding[0], x.shape[3] + 2 * padding[1])
+        counted = window_pixels(padded, size, kernel_size, stride, (0, 0), (1, 1))
+    pixels = x.reshape((*x.shape[:2], x.shape[2] * x.shape[3]))
+    # A kernel may divide each term, so even whole numbers are rounded.
+    sums = pixels.rearranged(lambda values: read(values, table, 2)).sum(-1, exact_if_whole=False)
+    return (sums / (counted != OUTSIDE).sum(-1)).reshape((*x.shape[:2], *size))
+
+
+def _windows(
+    x: Ball | Array, kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
+) -> tuple[Shape, Array]:
+    """The output's height and width, and the pixels of each window."""
+    require_rank("x", x, 4)
+    require(0 not in x.shape[1:], "only the batch may be empty")
+    require_pairs(1, kernel_size=kernel_size, stride=stride)
+    require_pairs(0, padding=padding)
+    size = []
+    for side, kernel, step, pad in zip(x.shape[2:], kernel_size, stride, padding, strict=True):
+        require(2 * pad <= kernel, "padding must be at most half of kernel_size")
+        count = (side + 2 * pad - kernel + (step - 1 if ceil_mode else 0)) // step + 1
+        require(count > 0, "the window must fit into the padded image")
+        starts_past_the_image = (count - 1) * step >= side + pad
+        size.append(count - starts_past_the_image)
+    return tuple(size), window_pixels(
+        x.shape[2:], tuple(size), kernel_size, stride, padding, (1, 1)
+    )

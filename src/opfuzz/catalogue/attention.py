@@ -1,0 +1,25 @@
+"""attention."""
+
+from opfuzz.op import Items, KernelOp
+from opfuzz.references.attention import attention
+from opfuzz.strategies import attention as calls
+from opfuzz.strategies.invalid import wrong_dtype, wrong_rank, wrong_size
+
+OPS = [
+    KernelOp(
+        name="attention",
+        recipes=calls.attention,
+        reference=attention,
+        breaks=[
+            wrong_size("k", 3),
+            wrong_size("v", 2),
+            wrong_size("k", 0),
+            wrong_size("v", 1),
+            wrong_rank("q", 1),
+            wrong_dtype("k", "float32", "float64"),
+        ],
+        differentiable=["q", "k", "v"],
+        sides=lambda case: [*(dict.fromkeys("qkv", axis) for axis in (0, 1, 3)), {"k": 2, "v": 2}],
+        items=lambda case: Items(dict.fromkeys("qkv", 0)),
+    ),
+]

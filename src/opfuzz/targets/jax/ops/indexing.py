@@ -1,0 +1,56 @@
+"""gather, scatter_add, pad and concat."""
+
+from opfuzz.dtypes import NUMBERS
+from opfuzz.target import Tensor, binds
+from opfuzz.targets.padding import widths_by_axis
+
+
+@binds(
+    accepts={
+        "index": "take_along_axis fills in for an index out of range",
+        "size:x": "take_along_axis broadcasts",
+    }
+)
+def gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    import jax.numpy as jnp
+
+    # JAX wants the other sides equal, where PyTorch reads only as much of x as index spans.
+    spanned = [slice(side) for side in index.shape]
+    spanned[axis] = slice(None)
+    return jnp.take_along_axis(x[tuple(spanned)], index, axis)
+
+
+# The documentation of `at` leaves the order of conflicting updates open.
+@binds(
+    dtypes=NUMBERS,
+    deterministic=False,
+    accepts={
+        **dict.fromkeys(["index", "size:x"], "`at` drops an update out of range"),
+        "size:src": "`at` broadcasts its updates",
+        "dtype:src": "JAX casts the updates",
+    },
+)
+def scatter_add(x: Tensor, index: Tensor, src: Tensor, *, axis: int) -> Tensor:
+    import numpy as np
+
+    places = list(np.indices(index.shape, sparse=True))
+    places[axis] = index
+    return x.at[tuple(places)].add(src)
+
+
+@binds(accepts={"size:pad": "jnp.pad reflects and wraps as often as it takes"})
+def pad(x: Tensor, *, pad: tuple[int, ...], mode: str, value: float) -> Tensor:
+    import jax
+    import numpy as np
+
+    widths = widths_by_axis(x.ndim, pad)
+    if mode == "constant":
+        return jax.lax.pad(x, np.array(value, x.dtype), [(*pair, 0) for pair in widths])
+    return jax.numpy.pad(x, widths, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))
+
+
+@binds()
+def concat(*tensors: Tensor, axis: int) -> Tensor:
+    import jax.numpy as jnp
+
+    return jnp.concatenate(tensors, axis)

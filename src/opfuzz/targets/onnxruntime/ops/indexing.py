@@ -1,0 +1,29 @@
+"""gather, scatter_add, pad and concat."""
+
+from opfuzz.target import Tensor, binds
+from opfuzz.targets.onnxruntime.node import run_node
+from opfuzz.targets.padding import widths_by_axis
+
+
+@binds()
+def gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    return run_node("GatherElements", [x, index], axis=axis)
+
+
+@binds()
+def scatter_add(x: Tensor, index: Tensor, src: Tensor, *, axis: int) -> Tensor:
+    return run_node("ScatterElements", [x, index, src], axis=axis, reduction="add")
+
+
+@binds()
+def pad(x: Tensor, *, pad: tuple[int, ...], mode: str, value: float) -> Tensor:
+    import numpy as np
+
+    widths = np.array(widths_by_axis(x.ndim, pad), np.int64).T.flatten()
+    mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    return run_node("Pad", [x, widths, np.array(value, x.dtype)], mode=mode)
+
+
+@binds()
+def concat(*tensors: Tensor, axis: int) -> Tensor:
+    return run_node("Concat", tensors, axis=axis)

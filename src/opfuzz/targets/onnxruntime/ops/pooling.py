@@ -1,0 +1,43 @@
+"""max_pool2d and avg_pool2d. Opset 22 is the first to drop a window that starts in the padding."""
+
+from opfuzz.target import Tensor, binds
+from opfuzz.targets.onnxruntime.node import run_node
+
+Pair = tuple[int, int]
+
+
+@binds()
+def max_pool2d(
+    x: Tensor, *, kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
+) -> Tensor:
+    return run_node(
+        "MaxPool",
+        [x],
+        opset=22,
+        kernel_shape=kernel_size,
+        strides=stride,
+        pads=padding * 2,
+        ceil_mode=int(ceil_mode),
+    )
+
+
+@binds()
+def avg_pool2d(
+    x: Tensor,
+    *,
+    kernel_size: Pair,
+    stride: Pair,
+    padding: Pair,
+    ceil_mode: bool,
+    count_include_pad: bool,
+) -> Tensor:
+    return run_node(
+        "AveragePool",
+        [x],
+        opset=22,
+        kernel_shape=kernel_size,
+        strides=stride,
+        pads=padding * 2,
+        ceil_mode=int(ceil_mode),
+        count_include_pad=int(count_include_pad),
+    )

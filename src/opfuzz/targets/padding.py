@@ -1,0 +1,27 @@
+"""PyTorch's arguments for padding, in the form that other frameworks take.
+
+These functions are copied into stand-alone scripts.
+"""
+
+from collections.abc import Sequence
+
+
+def widths_by_axis(rank: int, pad: Sequence[int]) -> list[tuple[int, int]]:
+    """The widths before and after each axis, starting from the first axis."""
+    pairs = list(zip(pad[::2], pad[1::2], strict=True))
+    return [(0, 0)] * (rank - len(pairs)) + pairs[::-1]
+
+
+def pooling_widths(
+    image: Sequence[int],
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+) -> list[tuple[int, int]]:
+    """The widths around the height and the width. ceil_mode is more padding at the end."""
+    widths = []
+    for side, kernel, step, pad in zip(image, kernel_size, stride, padding, strict=True):
+        overhang = (kernel - side - 2 * pad) % step if ceil_mode and step > 0 else 0
+        widths.append((pad, pad + overhang if pad + overhang < kernel else pad))
+    return widths

@@ -1,0 +1,68 @@
+"""conv2d and conv_transpose2d. TensorFlow's images are NHWC, and its filters HWIO."""
+
+from opfuzz.case import Case
+from opfuzz.target import Tensor, binds
+
+Pair = tuple[int, int]
+
+_INFERS_GROUPS = dict.fromkeys(["value:groups", "size:x"], "it infers the groups from the shapes")
+
+
+@binds(accepts=_INFERS_GROUPS)
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
+    groups: int,
+) -> Tensor:
+    import tensorflow as tf
+
+    images, filters = tf.transpose(x, (0, 2, 3, 1)), tf.transpose(weight, (2, 3, 1, 0))
+    widths = [[0, 0], *([pad, pad] for pad in padding), [0, 0]]
+    if groups > 1 and filters.shape[2] == 1 and stride[0] == stride[1] and dilation == (1, 1):
+        filters = tf.reshape(filters, (*filters.shape[:2], groups, -1))
+        out = tf.nn.depthwise_conv2d(images, filters, (1, *stride, 1), widths)
+    else:
+        out = tf.nn.conv2d(images, filters, stride, widths, dilations=dilation)
+    return tf.transpose(tf.nn.bias_add(out, bias), (0, 3, 1, 2))
+
+
+def _not_a_gradient_of_conv2d(case: Case) -> str | None:
+    if case.attrs["groups"] > 1:
+        return "conv2d_transpose has no groups"
+    if any(n >= s for n, s in zip(case.attrs["output_padding"], case.attrs["stride"], strict=True)):
+        return "conv2d_transpose takes no output padding of a stride or more"
+    return None
+
+
+@binds(refuses=_not_a_gradient_of_conv2d, accepts=_INFERS_GROUPS)
+def conv_transpose2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    stride: Pair,
+    padding: Pair,
+    output_padding: Pair,
+    dilation: Pair,
+    groups: int,
+) -> Tensor:
+    import tensorflow as tf
+
+    images, filters = tf.transpose(x, (0, 2, 3, 1)), tf.transpose(weight, (2, 3, 1, 0))
+    size = [
+        (x.shape[2 + a] - 1) * stride[a]
+        + (weight.shape[2 + a] - 1) * dilation[a]
+        + 1
+        + output_padding[a]
+        - 2 * padding[a]
+        for a in (0, 1)
+    ]
+    widths = [[0, 0], *([pad, pad] for pad in padding), [0, 0]]
+    shape = (x.shape[0], *size, weight.shape[1])
+    out = tf.nn.conv2d_transpose(images, filters, shape, stride, widths, dilations=dilation)
+    return tf.transpose(tf.nn.bias_add(out, bias), (0, 3, 1, 2))

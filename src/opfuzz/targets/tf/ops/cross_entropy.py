@@ -1,0 +1,20 @@
+"""cross_entropy."""
+
+from opfuzz.case import Case
+from opfuzz.target import Tensor, binds
+
+
+def _more_than_a_loss_per_row(case: Case) -> str | None:
+    ignores = (case.tensors["target"] == case.attrs["ignore_index"]).any()
+    if ignores or case.attrs["reduction"] != "none" or case.attrs["label_smoothing"]:
+        return "TensorFlow's op has no reduction, ignored class or label smoothing"
+    return None
+
+
+@binds(refuses=_more_than_a_loss_per_row, accepts={"value": "the op has no such arguments"})
+def cross_entropy(
+    logits: Tensor, target: Tensor, *, reduction: str, ignore_index: int, label_smoothing: float
+) -> Tensor:
+    import tensorflow as tf
+
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(target, logits)

@@ -1,0 +1,54 @@
+"""gather, scatter_add, pad and concat."""
+
+from opfuzz.case import Case
+from opfuzz.dtypes import NUMBERS
+from opfuzz.target import Tensor, binds
+from opfuzz.targets.padding import widths_by_axis
+
+
+@binds()
+def gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    import numpy as np
+    import tensorflow as tf
+
+    # tf.gather wants the other axes in front, and of equal size in x and index.
+    spanned = [slice(side) for side in index.shape]
+    spanned[axis] = slice(None)
+    order = list(range(len(x.shape)))
+    order.append(order.pop(axis))
+    rows, picks = tf.transpose(x[tuple(spanned)], order), tf.transpose(index, order)
+    out = tf.gather(rows, picks, axis=len(order) - 1, batch_dims=len(order) - 1)
+    return tf.transpose(out, np.argsort(order))
+
+
+# The documentation of tf.scatter_nd leaves the order of the additions open.
+@binds(dtypes=NUMBERS, deterministic=False)
+def scatter_add(x: Tensor, index: Tensor, src: Tensor, *, axis: int) -> Tensor:
+    import numpy as np
+    import tensorflow as tf
+
+    places = [tf.constant(grid, tf.int64) for grid in np.indices(index.shape)]
+    places[axis] = index
+    return tf.tensor_scatter_nd_add(x, tf.stack(places, -1), src)
+
+
+def _no_such_padding(case: Case) -> str | None:
+    if case.attrs["mode"] not in ("constant", "reflect"):
+        return "tf.pad neither replicates nor wraps"
+    return "tf.pad does not crop" if min(case.attrs["pad"]) < 0 else None
+
+
+@binds(refuses=_no_such_padding)
+def pad(x: Tensor, *, pad: tuple[int, ...], mode: str, value: float) -> Tensor:
+    import numpy as np
+    import tensorflow as tf
+
+    fill = tf.constant(np.array(value, x.dtype.as_numpy_dtype))
+    return tf.pad(x, widths_by_axis(len(x.shape), pad), mode, fill)
+
+
+@binds()
+def concat(*tensors: Tensor, axis: int) -> Tensor:
+    import tensorflow as tf
+
+    return tf.concat(list(tensors), axis)

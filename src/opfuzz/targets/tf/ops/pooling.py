@@ -1,0 +1,61 @@
+"""max_pool2d and avg_pool2d. TensorFlow's images are NHWC."""
+
+from collections.abc import Sequence
+
+from opfuzz.case import Case
+from opfuzz.target import Tensor, binds
+from opfuzz.targets.padding import pooling_widths
+
+Pair = tuple[int, int]
+
+
+def named_padding(
+    image: Sequence[int], kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
+) -> str | None:
+    """TensorFlow's name for the padding that gives these windows, if it has one."""
+    widths = pooling_widths(image, kernel_size, stride, padding, ceil_mode)
+    if widths == [(0, 0), (0, 0)]:
+        return "VALID"
+    for side, kernel, step, (before, after) in zip(image, kernel_size, stride, widths, strict=True):
+        windows = -(-side // step)
+        needed = max((windows - 1) * step + kernel - side, 0)
+        if before != needed // 2 or (side + before + after - kernel) // step + 1 != windows:
+            return None
+    return "SAME"
+
+
+@binds()
+def max_pool2d(
+    x: Tensor, *, kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
+) -> Tensor:
+    import tensorflow as tf
+
+    geometry = (tuple(x.shape[2:]), kernel_size, stride, padding, ceil_mode)
+    widths = named_padding(*geometry) or [[0, 0], *map(list, pooling_widths(*geometry)), [0, 0]]
+    out = tf.nn.max_pool2d(tf.transpose(x, (0, 2, 3, 1)), kernel_size, stride, widths)
+    return tf.transpose(out, (0, 3, 1, 2))
+
+
+def _neither_valid_nor_same(case: Case) -> str | None:
+    attrs = dict(case.attrs)
+    if attrs.pop("count_include_pad") and any(attrs["padding"]):
+        return "avg_pool2d never counts the padding"
+    named = named_padding(case.tensors["x"].shape[2:], **attrs)
+    return None if named else "avg_pool2d takes only VALID and SAME padding"
+
+
+@binds(refuses=_neither_valid_nor_same)
+def avg_pool2d(
+    x: Tensor,
+    *,
+    kernel_size: Pair,
+    stride: Pair,
+    padding: Pair,
+    ceil_mode: bool,
+    count_include_pad: bool,
+) -> Tensor:
+    import tensorflow as tf
+
+    named = named_padding(tuple(x.shape[2:]), kernel_size, stride, padding, ceil_mode)
+    out = tf.nn.avg_pool2d(tf.transpose(x, (0, 2, 3, 1)), kernel_size, stride, named)
+    return tf.transpose(out, (0, 3, 1, 2))
