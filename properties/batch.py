@@ -12,7 +12,7 @@ from opfuzz.failure import Failure
 from opfuzz.op import KernelOp, Op, no_items
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import identical, judge, mismatches, output_name
-from opfuzz.references.expected import AnyOf, Bounded, Output
+from opfuzz.references.expected import AnyOf, Bounded, Expected
 from opfuzz.scripts import forward_script, program
 from opfuzz.strategies.values import Generator, choose
 from opfuzz.target import Target
@@ -28,16 +28,15 @@ _REGROUPINGS = {
 def items_are_independent(bench: Bench, case: Case) -> list[Failure]:
     expected = bench.expect(case)
     regrouped, picks, axis = _regroup(bench, case)
-    bench.admit(regrouped)
+    expected_apart = bench.expect(regrouped)
     together = bench.run(case)
     if wrong := judge(bench, together, expected):
         return wrong
     apart = bench.run(regrouped)
-    if isinstance(expected, AnyOf):
-        wrong = judge(bench, apart, bench.expect(regrouped))
-    else:
-        wrong = judge(bench, apart, [_pick(output, picks, axis) for output in expected])
+    wrong = judge(bench, apart, expected_apart)
     if not wrong and case.plan.get("bitwise"):
+        if not _separable(expected, expected_apart, picks, axis):
+            raise Unsupported("the reference itself mixes the items")
         for index, (got, whole) in enumerate(zip(apart, together, strict=True)):
             wrong += _bit_differences(got, whole.take(picks, axis), output_name(index))
     how = _REGROUPINGS[case.plan.get("regroup", "last")]
@@ -53,10 +52,18 @@ def _bit_differences(got: Array, expected: Array, name: str) -> list[Failure]:
     return [replace(failure, kind="batch-dependent") for failure in found[:1]]
 
 
-def _pick(output: Output, picks: list[int], axis: int) -> Output:
-    if isinstance(output, Bounded):
-        return Bounded(output.ball.rearranged(lambda v: v.take(picks, axis)), output.dtype)
-    return output.take(picks, axis)
+def _separable(whole: Expected, part: Expected, picks: list[int], axis: int) -> bool:
+    """A user's op has items only by the look of its shapes; its reference has the last word."""
+    if isinstance(whole, AnyOf) or isinstance(part, AnyOf):
+        return True
+    return all(
+        -a.ball.ndim <= axis < a.ball.ndim
+        and max(picks) < a.ball.shape[axis]
+        and (picked := a.ball.mid.take(picks, axis)).shape == b.ball.shape
+        and np.allclose(picked, b.ball.mid, rtol=1e-6, atol=1e-9, equal_nan=True)
+        for a, b in zip(whole, part, strict=True)
+        if isinstance(a, Bounded) and isinstance(b, Bounded)
+    )
 
 
 def _regroup(bench: Bench, case: Case) -> tuple[Case, list[int], int]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opfuzz.bench import Bench
-from opfuzz.dtypes import Array, dtype_name, float_format, is_float
+from opfuzz.dtypes import FLOAT8S, Array, dtype_name, float_format, is_float
 from opfuzz.failure import Failure
 from opfuzz.references.expected import AnyOf, Bounded, Expected, Output
 
@@ -32,6 +32,8 @@ def output_name(index: int) -> str:
 
 def judge_tensor(bench: Bench, got: Array, expected: Output, name: str) -> list[Failure]:
     if isinstance(expected, Bounded):
+        if dtype_name(got) != expected.dtype and dtype_name(got) in expected.other_dtypes:
+            expected = replace(expected, dtype=dtype_name(got))
         shape, dtype = expected.ball.shape, expected.dtype
     else:
         shape, dtype = expected.shape, dtype_name(expected)
@@ -39,7 +41,10 @@ def judge_tensor(bench: Bench, got: Array, expected: Output, name: str) -> list[
         return [failure]
     with np.errstate(all="ignore"):
         if isinstance(expected, Bounded):
-            return _judge_bounded(bench, got.astype(np.float64), expected, name)
+            wrong = _judge_bounded(bench, got.astype(np.float64), expected, name)
+            if wrong and expected.second_opinion:
+                return judge_tensor(bench, got, expected.second_opinion(), name)
+            return wrong
         if is_float(dtype):
             got, expected = got.astype(np.float64), expected.astype(np.float64)
         return mismatches(~identical(got, expected), got, expected, np.zeros(shape), name)
@@ -70,6 +75,8 @@ def difference(kind: str, name: str, now: Array, then: Array, when: str) -> Fail
 
 def allowed_error(expected: Bounded) -> Array:
     """The radius, and the rounding of the result into its dtype."""
+    if not is_float(expected.dtype):
+        return expected.ball.rad
     ball, stored = expected.ball, float_format(expected.dtype)
     bound = ball.rad + ball.magnitude * stored.roundoff + stored.smallest_subnormal / 2
     if ball.arithmetic.flushes:
@@ -89,11 +96,14 @@ def _judge_bounded(bench: Bench, got: Array, expected: Bounded, name: str) -> li
         bench.bound_used = max(bench.bound_used, worst)
         _count_weakness(bench, mid, bound, name)
         return []
-    largest = float_format(expected.dtype).largest
+    largest = float_format(expected.dtype).largest if is_float(expected.dtype) else np.inf
     right = (error <= bound) | np.isinf(bound) | identical(got, mid)
     right |= ((got == np.inf) & (mid + bound > largest)) | (
         (got == -np.inf) & (mid - bound < -largest)
     )
+    if expected.dtype in FLOAT8S:
+        # Casts to float8 saturate, or give NaN or infinity, by framework and format.
+        right |= np.abs(mid) + bound > largest
     if right.all():
         _count_weakness(bench, mid, bound, name)
     return mismatches(~right, got, mid, bound, name)

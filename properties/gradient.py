@@ -70,7 +70,7 @@ def _cotangents(case: Case, expected: Sequence[Bounded | Array] | AnyOf) -> list
     return [
         cotangent(output.ball.shape, output.dtype, pattern + index * bool(pattern), broadcast)
         for index, output in enumerate(() if isinstance(expected, AnyOf) else expected)
-        if isinstance(output, Bounded)
+        if isinstance(output, Bounded) and is_float(output.dtype)
     ]
 
 

@@ -14,6 +14,10 @@ class Bounded:
 
     ball: Ball
     dtype: str
+    other_dtypes: Sequence[str] = ()
+    """Dtypes that would do as well."""
+    second_opinion: "Callable[[], Bounded] | None" = None
+    """A costlier and perhaps wider bound, which must fail too before an output does."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,10 @@ class Unavailable(OpfuzzError):
     """A target's runtime is not installed."""
 
 
+class BadReference(OpfuzzError):
+    """A user's reference failed, so their kernel cannot be judged."""
+
+
 class Unsupported(Exception):
     """A target cannot express this case. It is counted and shown, never passed or failed."""
 

@@ -92,6 +92,16 @@ class KernelOp(Op):
         except TypeError as error:
             require(False, f"{error}; {self.name} takes ({', '.join(self._signature.parameters)})")
 
+    def tensor_names(self) -> list[str] | None:
+        """In order; None for an op that takes any number."""
+        parameters = self._signature.parameters.values()
+        if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+            return None
+        return [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
+
+    def attr_names(self) -> list[str]:
+        return [p.name for p in self._signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+
     def check_valid(self, case: Case) -> None:
         """Raise InvalidCall for any broken rule that can be told without a worker."""
         self.evaluate(case)

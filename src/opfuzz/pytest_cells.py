@@ -59,7 +59,8 @@ def _targets_of(kernel: Any) -> list[Target]:
     if isinstance(kernel, str | Path):
         return load_file(str(kernel))
     for target in registered_targets():
-        if any(b.function is kernel for b in target.bindings.values()):
+        functions = [binding.function for binding in target.bindings.values()]
+        if any(kernel is f or kernel is getattr(f, "__wrapped__", None) for f in functions):
             return [target]
     raise OpfuzzError(f"{kernel!r} is not a kernel; decorate it with @opfuzz.kernel")
 

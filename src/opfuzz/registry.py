@@ -18,6 +18,10 @@ _loaded: set[str] = set()
 _loading: list[str] = []
 
 
+class KernelFileError(OpfuzzError):
+    """A user's file is missing, or failed to import."""
+
+
 def register(target: Target) -> Target:
     """Make a target known. Call it while its file is imported, so that workers find it too."""
     source = target.source or inspect.stack(0)[1].filename
@@ -38,14 +42,16 @@ def load_file(path: str) -> list[Target]:
     """Import a user's file once, and return the targets that it defines or imports."""
     source = _canonical(path)
     if not Path(source).is_file():
-        raise OpfuzzError(f"the kernel file {path} does not exist")
+        raise KernelFileError(f"the kernel file {path} does not exist")
     if source not in _loaded and not any(origin == source for origin, _ in _registered):
         before = set(_registered)
         _loading.append(source)
         try:
             _import(Path(source))
+        except OpfuzzError as error:
+            raise KernelFileError(f"{path}: {error}") from None
         except (Exception, SystemExit) as error:
-            raise OpfuzzError(f"{path} failed to import:\n{_own_traceback(error)}") from None
+            raise KernelFileError(f"{path} failed to import:\n{_own_traceback(error)}") from None
         finally:
             _loading.pop()
         _loaded.add(source)

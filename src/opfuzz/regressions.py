@@ -1,7 +1,6 @@
 """Adding case files to the regression folder: findings, and seeds from a user's own tensors."""
 
 import hashlib
-import inspect
 import re
 import zipfile
 from collections.abc import Mapping
@@ -98,10 +97,8 @@ def _plain(name: str, values: Array) -> Array:
 
 def _in_order(op: KernelOp, tensors: dict[str, Array]) -> dict[str, Array]:
     """By the op's own names and order. Arrays that were saved without names go by position."""
-    parameters = inspect.signature(op.reference).parameters.values()
-    if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+    if (names := op.tensor_names()) is None:
         return tensors
-    names = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
     if all(name.startswith("arr_") for name in tensors) and len(tensors) <= len(names):
         return dict(zip(names, tensors.values(), strict=False))
     for name in tensors.keys() - set(names):

@@ -1,7 +1,7 @@
 """The worker's side of a target: moving tensors, and calling ops. It never judges."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Runtime:
     def __init__(self, target: Target) -> None:
         """Select `target.device`, or raise OpfuzzError if it is absent."""
         self.target = target
+        self.reference: Callable[..., Any] | None = None
 
     def versions(self) -> dict[str, str]:
         return {"numpy": np.__version__}
@@ -48,6 +49,15 @@ class Runtime:
     def devices(self) -> list[str]:
         """What may follow the colon in this target's name."""
         return ["cpu"]
+
+    def for_reference(self, reference: Callable[..., Any]) -> "Runtime":
+        """This runtime, set up to call a user's reference instead of their kernel."""
+        self.reference = reference
+        return self
+
+    def promoted(self) -> AbstractContextManager[object]:
+        """A context in which what a reference casts to float32 stays float64, if that can be."""
+        return nullcontext()
 
     def configure(self, case: Case) -> None:
         """Set what a case needs before its tensors are made, such as the thread count."""
@@ -106,15 +116,16 @@ class Runtime:
         ]
 
     def function(self, case: Case) -> Callable[..., Any]:
-        return self.target.bindings[case.op].function
+        return self.reference or self.target.bindings[case.op].function
 
     def outputs(self, result: Any) -> list[Tensor]:
         """What a function returned, as a list of tensors."""
         outputs = list(result) if isinstance(result, tuple | list) else [result]
         for output in outputs or [result]:
             if not self.is_tensor(output):
+                role = "reference of" if self.reference else "kernel"
                 raise OpfuzzError(
-                    f"the kernel {self.target.name} returned {type(output).__name__}, not a tensor "
+                    f"the {role} {self.target.name} returned {type(output).__name__}, not a tensor "
                     "of its framework; it must return a tensor or a tuple of tensors"
                 )
         return outputs

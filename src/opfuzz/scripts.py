@@ -1,9 +1,6 @@
 """Stand-alone scripts: a finding as a program that needs the framework and not opfuzz."""
 
-import ast
 import base64
-import inspect
-import textwrap
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +13,7 @@ from opfuzz.case import Case
 from opfuzz.dtypes import Array, dtype_name, is_float
 from opfuzz.failure import Failure
 from opfuzz.layout import Layout, geometry
+from opfuzz.source import source_of as source_of
 
 _STORAGE = """
 def storage(values, strides, offset):
@@ -171,30 +169,3 @@ def _user_kernel(bench: Bench) -> str:
 
 def _built_in_kernel(function: Callable[..., Any]) -> str:
     return f"{source_of(function)}\n\nkernel = {function.__name__}"
-
-
-def source_of(*functions: Callable[..., Any]) -> str:
-    """The functions' source without annotations, after that of the globals that they use."""
-    found: dict[str, str] = {}
-
-    def visit(function: Callable[..., Any]) -> None:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-        assert isinstance(tree, ast.FunctionDef)
-        tree.decorator_list, tree.returns = [], None
-        for node in ast.walk(tree):
-            if isinstance(node, ast.arg):
-                node.annotation = None
-            elif isinstance(node, ast.FunctionDef):
-                node.returns = None
-        found[function.__name__] = ast.unparse(tree)
-        for name in sorted({n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - set(found)):
-            used = function.__globals__.get(name)
-            if inspect.isfunction(used) and name not in function.__code__.co_varnames:
-                visit(used)
-            elif isinstance(used, dict | tuple | list | str | int | float) and name.isupper():
-                found[name] = f"{name} = {used!r}"
-        found[function.__name__] = found.pop(function.__name__)
-
-    for function in functions:
-        visit(function)
-    return "\n\n".join(found.values())

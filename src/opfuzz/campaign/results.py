@@ -82,8 +82,11 @@ class Results:
         self.notes += [note for note in dict.fromkeys(result.notes) if note not in self.notes][:5]
         if result.environment:
             self.environments[result.cell.target] = result.environment
-        if result.error and not result.unavailable and result.error not in self.errors:
-            self.errors.append(result.error)
+        if result.error and not result.unavailable:
+            # Several cells may run into one mistake, each with an input of its own.
+            headline = result.error.partition("\n")[0]
+            if not any(error.startswith(headline) for error in self.errors):
+                self.errors.append(result.error)
         improved = [finding for finding in result.findings if self._merge(finding)]
         for cause, counts in result.repeats.items():
             if finding := self.by_id.get(cause):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from statistics import median_low
 
 from opfuzz.campaign.results import CellResult, Results
 from opfuzz.properties import properties
@@ -107,7 +108,21 @@ def _warnings(results: Results) -> Iterator[str]:
                 f"warning: {cell.cell} tested little: an output of zeros would have passed "
                 f"{weak} of its {cell.cases} cases"
             )
+    yield from _tightness(results)
     yield from (f"note: {note}" for note in results.notes[:20])
+
+
+def _tightness(results: Results) -> Iterator[str]:
+    """The median width of each measured bound. It was counted in half powers of ten."""
+    for op, cells in _grouped(results, "op").items():
+        widths: dict[str, Counter[int]] = defaultdict(Counter)
+        for label, count in _total(cells).items():
+            if label.startswith("tightness:"):
+                dtype, half_decades = label.removeprefix("tightness:").split()
+                widths[dtype][int(half_decades)] = count
+        medians = [f"{10 ** (median_low(w.elements()) / 2):.0e} in {d}" for d, w in widths.items()]
+        if medians:
+            yield f"measured bound of {op}, relative to its output: typically {', '.join(medians)}"
 
 
 def _findings(results: Results) -> Iterator[str]:

@@ -1,69 +1,63 @@
 """`@opfuzz.kernel`."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from opfuzz.case import Case
 from opfuzz.dtypes import dtype_name, is_float, numpy_dtype
-from opfuzz.errors import OpfuzzError, unknown_name
+from opfuzz.errors import OpfuzzError
+from opfuzz.kernels import convention, spec
+from opfuzz.kernels.frameworks import base_target
+from opfuzz.kernels.shapes import Pattern, parse_pattern
 from opfuzz.registry import register
-from opfuzz.runtime import Runtime
-from opfuzz.target import Binding, Function, Target
+from opfuzz.target import Binding, Function
 from opfuzz.targets import built_in_targets
-
-FRAMEWORKS = ("torch", "jax", "tf", "numpy")
-
-_NUMPY = Target(
-    name="numpy",
-    runtime=Runtime,
-    requires=["numpy"],
-    extra="all",
-    ops=[],
-    strided=True,
-    script="""
-def tensor(values, strides=None, offset=0):
-    flat = storage(values, strides, offset)
-    steps = strides and [step * flat.itemsize for step in strides]
-    return np.ndarray(values.shape, flat.dtype, flat, offset * flat.itemsize, steps)
-
-host = np.asarray
-
-def call(tensors):
-    return kernel(*tensors, **ATTRS)
-""",
-)
 
 
 def kernel(
-    op: str,
+    op: str | None = None,
     *,
+    reference: Callable[..., Any] | None = None,
+    shapes: Mapping[str, str] | None = None,
+    limits: Mapping[str, Any] | None = None,
+    multiples: Mapping[str, int] | None = None,
+    input_dtypes: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    indices: Mapping[str, str] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    out: str | Sequence[str] = (),
     framework: str = "torch",
-    dtypes: Sequence[str] = ("float32",),
+    dtypes: Any = ("float32",),
     device: str | None = None,
-    differentiable: bool = False,
+    differentiable: bool | Sequence[str] = False,
     validates: bool = False,
     contiguous: bool = False,
     empty: bool = True,
     finite: bool = False,
     where: Callable[[Case], bool] | None = None,
     deterministic: bool = True,
-    mutates: Sequence[str] = (),
+    mutates: str | Sequence[str] = (),
     tf32: bool = False,
     rounds_steps: bool = False,
     flushes: bool | None = None,
     timeout: float | None = None,
 ) -> Callable[[Function], Function]:
     """Make a function a target, under its own name. docs/kernels.md describes each keyword."""
-    if framework not in FRAMEWORKS:
-        raise unknown_name("framework", framework, FRAMEWORKS)
-    base = _NUMPY if framework == "numpy" else built_in_targets()[framework]
-    names = [dtypes] if isinstance(dtypes, str) else list(dtypes)
-    for name in names:
-        numpy_dtype(name)
-    source = inspect.stack(0)[1].filename
+    if not (isinstance(op, str) and reference is None) and not (
+        op is None and reference and shapes
+    ):
+        raise OpfuzzError("opfuzz.kernel takes an op's name, or else reference= and shapes=")
+    if op and any((shapes, limits, multiples, input_dtypes, ranges, indices, attrs, out)):
+        raise OpfuzzError(
+            f"{op} draws its own calls, which where= can narrow; the rest is for reference="
+        )
+    base, source = base_target(framework), inspect.stack(0)[1].filename
+    own_dtypes, outputs = _dtype_names(dtypes), _listed(out)
+    written = [*_listed(mutates), *outputs]
 
     def refuses(case: Case) -> str | None:
         tensors = case.tensors.values()
@@ -71,15 +65,61 @@ def kernel(
             return "the kernel says empty=False"
         if finite and not all(np.isfinite(v).all() for v in tensors if is_float(dtype_name(v))):
             return "the kernel says finite=True"
-        return "the kernel's where= is false" if where and not where(case) else None
+        try:
+            return "the kernel's where= is false" if where and not where(case) else None
+        except Exception as error:
+            raise OpfuzzError(f"the where= of a kernel in {source} raised {error!r}") from error
+
+    def own_spec(
+        name: str, patterns: dict[str, Pattern], reference: Callable[..., Any]
+    ) -> spec.Spec:
+        tensors, keywords = list(patterns), list(attrs or {})
+        lengths = spec.allowed_lengths(patterns, limits or {}, multiples or {})
+        wanted = [] if isinstance(differentiable, bool) else _listed(differentiable)
+        spec.check_keys(
+            "tensor", [*(input_dtypes or {}), *(ranges or {}), *(indices or {}), *wanted], tensors
+        )
+        spec.check_keys("side", (indices or {}).values(), list(lengths))
+        spec.check_ranges(ranges or {})
+        index_dtype = ["int32" if framework == "jax" else "int64"]
+        fixed = dict.fromkeys(indices or {}, index_dtype)
+        fixed |= {tensor: _dtype_names(names) for tensor, names in (input_dtypes or {}).items()}
+        spec.check_indices(indices or {}, fixed)
+        own = convention.parameter_names(reference)
+        given = [tensor for tensor in tensors if tensor not in outputs or tensor in own]
+        _check_fit("reference", reference, given, keywords)
+        in_place = [tensor for tensor in written if tensor in given]
+        return spec.Spec(
+            name=name,
+            reference=convention.callable_by_position(reference, given, in_place)[0],
+            reference_name=convention.name_of(reference),
+            reference_inputs=given,
+            patterns=patterns,
+            lengths=lengths,
+            dtypes=own_dtypes,
+            input_dtypes=fixed,
+            ranges=ranges or {},
+            indices=indices or {},
+            attrs=attrs or {},
+            differentiable=[tensor for tensor in given if tensor not in outputs],
+        )
 
     def decorate(function: Function) -> Function:
-        if function.__name__ in built_in_targets():
-            raise OpfuzzError(f"a kernel cannot take the name of the target {function.__name__}")
+        name = convention.name_of(function)
+        if name in built_in_targets():
+            raise OpfuzzError(f"a kernel cannot take the name of the target {name}")
+        own_op, tensors = None, convention.positional_names(function)
+        if reference and shapes:
+            patterns = _patterns(function, shapes)
+            tensors = list(patterns)
+            _check_fit("kernel", function, tensors, list(attrs or {}))
+            own_op = own_spec(name, patterns, reference)
+        spec.check_keys("tensor", written, tensors)
+        called, adapter = convention.callable_by_position(function, tensors, written)
         binding = Binding(
-            op=op,
-            function=function,
-            dtypes=names,
+            op=op or name,
+            function=called,
+            dtypes=own_dtypes,
             refuses=refuses,
             rounds_steps=rounds_steps,
             tf32=tf32,
@@ -87,19 +127,55 @@ def kernel(
             deterministic=deterministic,
             contiguous=contiguous,
             validates=validates,
-            mutates=mutates,
+            mutates=written,
         )
         target = replace(
             base,
-            name=function.__name__,
+            name=name,
             ops=[binding],
+            script=f"{adapter}{base.script}",
             device=device,
             timeout=timeout or base.timeout,
             flushes=base.flushes if flushes is None else flushes,
             source=source,
+            own_op=own_op,
             keywords=True,
         )
         register(target)
         return function
 
     return decorate
+
+
+def _listed(names: Any) -> list[Any]:
+    return list(names) if isinstance(names, list | tuple | set) else [names]
+
+
+def _dtype_names(dtypes: Any) -> list[str]:
+    """Names, from names or from any framework's dtype objects."""
+    texts = [str(getattr(d, "name", getattr(d, "__name__", d))) for d in _listed(dtypes)]
+    names = [text.rpartition(".")[2] for text in texts]
+    if not names:
+        raise OpfuzzError("a list of dtypes is empty")
+    for name in names:
+        numpy_dtype(name)
+    return names
+
+
+def _patterns(function: Callable[..., Any], shapes: Mapping[str, str]) -> dict[str, Pattern]:
+    """In the order of the function's parameters, which `shapes` must name."""
+    parameters = convention.parameter_names(function)
+    if convention.positional_names(function):
+        for name in shapes.keys() - set(parameters):
+            raise OpfuzzError(
+                f"shapes= names {name!r}, but the kernel {convention.name_of(function)} "
+                f"takes ({', '.join(parameters)})"
+            )
+    order = [name for name in dict.fromkeys((*parameters, *shapes)) if name in shapes]
+    return {name: parse_pattern(name, shapes[name]) for name in order}
+
+
+def _check_fit(role: str, function: Any, tensors: list[str], attrs: list[str]) -> None:
+    count = convention.positional_count(function, tensors)
+    why = f"does not fit shapes= and attrs=, which give it ({', '.join([*tensors, *attrs])})"
+    convention.check_call(role, function, count, [*tensors[count:], *attrs], why)

@@ -7,8 +7,9 @@ from functools import cache
 from opfuzz.catalogue import catalogue
 from opfuzz.dtypes import numpy_dtype
 from opfuzz.errors import OpfuzzError, Unavailable, unknown_name
+from opfuzz.kernels.convention import check_call
 from opfuzz.known_bugs import known_bugs
-from opfuzz.op import Op
+from opfuzz.op import KernelOp, Op
 from opfuzz.properties import ORDER, properties
 from opfuzz.properties.base import Property
 from opfuzz.registry import find_target, load_file
@@ -38,7 +39,23 @@ def ops_of(target: Target) -> dict[str, Op]:
         return {op.name: op}
     for name in target.bindings.keys() - catalogue().keys():
         raise OpfuzzError(f"{target.name}: {unknown_name('op', name, catalogue())}")
-    return {name: op for name, op in catalogue().items() if name in target.bindings}
+    ops = {name: op for name, op in catalogue().items() if name in target.bindings}
+    for op in ops.values() if target.keywords else ():
+        _check_kernel(op, target)
+    return ops
+
+
+def _check_kernel(op: Op, target: Target) -> None:
+    """A kernel that does not fit its op is a mistake in its file, not a finding."""
+    binding = target.bindings[op.name]
+    if not isinstance(op, KernelOp):
+        raise OpfuzzError(f"{target.name}: {op.name} is no op that a kernel can have")
+    for dtype in set(binding.dtypes or ()) - set(op.dtypes):
+        raise OpfuzzError(f"{target.name}: {op.name} has {', '.join(op.dtypes)}, and not {dtype}")
+    if (tensors := op.tensor_names()) is not None:
+        attrs = op.attr_names()
+        wanted = ", ".join([*tensors, *(["*", *attrs] if attrs else [])])
+        check_call("kernel", binding.function, len(tensors), attrs, f"must take ({wanted})")
 
 
 def resolve(cell: Cell) -> tuple[Op, Target, Property]:

@@ -17,12 +17,14 @@ from opfuzz.finding import Finding
 from opfuzz.known_bugs import KnownBug
 from opfuzz.render import describe_finding
 from opfuzz.search.explain import write_up
+from opfuzz.search.pace import pace_of
 from opfuzz.search.slice import Slice, SliceResult
 from opfuzz.search.stored import RecentFailures, regressions_for
 from opfuzz.search.stream import Stream
 from opfuzz.search.traits import input_classes
 from opfuzz.search.triage import HASTY, Confirmed, Triage
 from opfuzz.search.trial import STALLS, Trial
+from opfuzz.settings import PROFILES
 from opfuzz.worker.pool import OutOfTime, shared_pool
 
 _HISTORY = 256
@@ -59,6 +61,7 @@ class _Search:
         self._unsupported: Counter[str] = Counter()
         self._known_seen: Counter[str] = Counter()
         self._stalls = work.stalls
+        self._pace = pace_of(work.cell.target, work.cell.source)
         self._aside = 0.0
         """Seconds spent on failures, which are no part of the slice's budget."""
         self._started: float | None = None
@@ -92,6 +95,9 @@ class _Search:
                 if isinstance(case, Unsupported):
                     self._unsupported[str(case)] += 1
                     continue
+                if not self._affords(case):
+                    self._unsupported["they were too large for the kernel's pace so far"] += 1
+                    break
                 self._examine(case)
                 # The cases of one structure share a compilation, so they get some overtime.
                 if self._found_enough() or self._spent() > 3 * (work.seconds or math.inf) + 30:
@@ -106,6 +112,12 @@ class _Search:
                 return
             self._trial.bench.pool.check_time()
 
+    def _affords(self, case: Case) -> bool:
+        if not self._trial.bench.target.keywords or self._trial.property.slow:
+            return True
+        seconds = 4 if PROFILES[self._work.settings.profile].slow else 0.5
+        return self._pace.affords(case, self._result.position, seconds)
+
     def _spent(self) -> float:
         return 0.0 if self._started is None else time.monotonic() - self._started - self._aside
 
@@ -117,7 +129,7 @@ class _Search:
     def _examine(self, case: Case) -> bool:
         """Judge one case, and follow up on its failures. Returns whether it had any."""
         trial, bench = self._trial, self._trial.bench
-        waited = bench.worker.seconds
+        waited, waited_for_all = bench.worker.seconds, bench.pool.seconds_waited
         trial.known_seen.clear()
         try:
             with bench.worker.scaled_limits(HASTY if self._stalls else 1):
@@ -131,6 +143,8 @@ class _Search:
         finally:
             self._result.target_seconds += bench.worker.seconds - waited
         self._result.cases += 1
+        if bench.target.keywords and not failures:
+            self._pace.record(case, bench.pool.seconds_waited - waited_for_all)
         bench.counts.update(input_classes(case))
         if trial.known_seen:
             self._known_seen.update(trial.known_seen)

@@ -10,7 +10,7 @@ from opfuzz.environment import environment_of
 from opfuzz.errors import InvalidCall, OpfuzzError, Unsupported, unknown_name
 from opfuzz.finding import Finding
 from opfuzz.op import KernelOp
-from opfuzz.registry import find_target, load_file
+from opfuzz.registry import KernelFileError, find_target, load_file
 from opfuzz.search.cells import ops_of, why_unavailable
 from opfuzz.search.explain import text_of
 from opfuzz.search.slice import Cell
@@ -36,9 +36,9 @@ def targets_for(stored: CaseFile, settings: Settings, label: str | None = None) 
     if label := label or stored.target:
         try:
             return [find_target(label, settings.kernels)]
+        except KernelFileError:
+            raise
         except OpfuzzError as error:
-            if "failed to import" in str(error) or "does not exist" in str(error):
-                raise
             raise OpfuzzError(
                 f"{error}. If it is your kernel, name its file with --kernels FILE.py, "
                 "or under kernels in [tool.opfuzz]"

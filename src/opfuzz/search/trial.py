@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
-from opfuzz.errors import InvalidCall, Unsupported
+from opfuzz.errors import BadReference, InvalidCall, Unsupported
 from opfuzz.failure import Failure, TargetFailed
 from opfuzz.known_bugs import KnownBug, known_bugs
 from opfuzz.properties.base import Property
@@ -56,7 +56,7 @@ class Trial:
         """Like `new_failures`, but None for a case that cannot be judged."""
         try:
             return self.new_failures(case)
-        except (Unsupported, InvalidCall):
+        except (Unsupported, InvalidCall, BadReference):
             return None
 
     def afresh(self, history: Sequence[Case] = ()) -> None:

@@ -36,13 +36,18 @@ class WorkerPool:
         for worker in self._workers.values():
             worker.settings = settings
 
+    @property
+    def seconds_waited(self) -> float:
+        return sum(worker.seconds for worker in self._workers.values())
+
     def check_time(self) -> None:
         if self.interrupted or time.monotonic() > self.deadline:
             raise OutOfTime
 
-    def worker(self, target: Target, needs: Sequence[str] = ()) -> Worker:
+    def worker(self, target: Target, needs: Sequence[str] = (), role: str = "") -> Worker:
+        """The target's worker. Each `role` gets one of its own."""
         python = self.settings.python.get(target.name)
-        key = (target.label, target.source, python)
+        key = (target.label, target.source, python, role)
         runtime = [target.runtime.partition(":")[0]] if isinstance(target.runtime, str) else []
         modules = self._modules.setdefault(key, [*runtime, *target.preload])
         worker = self._workers.pop(key, None) or Worker(

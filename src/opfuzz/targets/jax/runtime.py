@@ -23,6 +23,7 @@ class JaxRuntime(Runtime):
         except (RuntimeError, IndexError, ValueError):
             seen = ", ".join(self.devices())
             raise OpfuzzError(f"jax has no device {target.device!r}; it sees {seen}") from None
+        self._references: Runtime | None = None
         self._always_x64 = target.keywords and jax.config.read("jax_enable_x64")
         if not target.keywords:
             jax.config.update("jax_default_matmul_precision", "highest")
@@ -33,6 +34,12 @@ class JaxRuntime(Runtime):
     def devices(self) -> list[str]:
         others = [device for device in jax.devices() if device.platform != "cpu"]
         return ["cpu", *(f"{device.platform}:{index}" for index, device in enumerate(others))]
+
+    def for_reference(self, reference: Callable[..., Any]) -> Runtime:
+        if self._references is None:
+            self._references = _ReferenceRuntime(self.target)
+        self._references.reference = reference
+        return self._references
 
     def configure(self, case: Case) -> None:
         # Only where needed, since most programs run without it and it changes default dtypes.
@@ -66,7 +73,10 @@ class JaxRuntime(Runtime):
                 outputs = self.outputs(function(*tensors, **case.attrs))
                 return [o for o in outputs if jnp.issubdtype(o.dtype, jnp.floating)], outputs
 
-            _, pull_back, outputs = jax.vjp(forward, *(inputs[p] for p in positions), has_aux=True)
+            floats, pull_back, outputs = jax.vjp(
+                forward, *(inputs[p] for p in positions), has_aux=True
+            )
+            seeds = [seed.astype(out.dtype) for seed, out in zip(seeds, floats, strict=True)]
             return outputs, list(pull_back(seeds))
 
         key = (function, repr(case.attrs), tuple(positions))
@@ -92,3 +102,17 @@ class JitRuntime(JaxRuntime):
             self._executables[key] = jax.jit(function).lower(*arguments).compile()
             self.compilations += 1
         return self._executables[key](*arguments)
+
+
+class _ReferenceRuntime(JitRuntime):
+    """Eager JAX compiles each step of a reference for each shape; one jit is many times quicker."""
+
+    traceable = True
+
+    def execute(self, key: object, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.traceable:
+            try:
+                return super().execute(key, function, *arguments)
+            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+                self.traceable = False
+        return function(*arguments)

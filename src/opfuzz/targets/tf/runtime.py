@@ -68,7 +68,8 @@ class TensorFlowRuntime(Runtime):
                 tape.watch(wanted)
                 outputs = self.outputs(function(*tensors[: len(inputs)], **case.attrs))
             floats = [output for output in outputs if output.dtype.is_floating]
-            found = tape.gradient(floats, wanted, list(tensors[len(inputs) :]))
+            seeds = zip(tensors[len(inputs) :], floats, strict=True)
+            found = tape.gradient(floats, wanted, [tf.cast(s, out.dtype) for s, out in seeds])
             return outputs, [None if g is None else tf.convert_to_tensor(g) for g in found]
 
         key = (function, repr(case.attrs), tuple(positions))

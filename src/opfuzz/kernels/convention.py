@@ -1,0 +1,84 @@
+"""Calling a user's function: its tensors by position or keyword, and results left in place."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from opfuzz.errors import OpfuzzError
+from opfuzz.source import source_of
+
+
+def plain_function(function: Any) -> Any:
+    """What has the name and signature: `torch.library.custom_op` hides them in an object."""
+    return getattr(function, "_init_fn", function)
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(plain_function(function), "__name__", type(function).__name__))
+
+
+def signature_of(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(plain_function(function))
+    except (TypeError, ValueError):
+        return None  # built into a framework
+
+
+def parameter_names(function: Any) -> list[str]:
+    signature = signature_of(function)
+    named = signature.parameters.values() if signature else ()
+    return [p.name for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def positional_names(function: Any) -> list[str]:
+    signature = signature_of(function)
+    named = signature.parameters.values() if signature else ()
+    return [p.name for p in named if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def check_call(role: str, function: Any, count: int, keywords: Collection[str], why: str) -> None:
+    """Refuse a function that cannot take `count` positional arguments and these keywords."""
+    if signature := signature_of(function):
+        try:
+            signature.bind(*[None] * count, **dict.fromkeys(keywords))
+        except TypeError as error:
+            raise OpfuzzError(f"the {role} {name_of(function)}{signature} {why}: {error}") from None
+
+
+def positional_count(function: Any, tensors: Sequence[str]) -> int:
+    """How many of the tensors go by position. From the first that cannot on, they go by name."""
+    in_order = positional_names(function)
+    for index, name in enumerate(tensors):
+        if name in parameter_names(function) and in_order[index : index + 1] != [name]:
+            return index
+    return len(tensors)
+
+
+def adapted(
+    function: Callable[..., Any], names: Sequence[str], positional: int, written: Sequence[str]
+) -> Callable[..., Any]:
+    """A function of positional tensors. If it returns nothing, the written ones are its outputs."""
+
+    def call(*tensors: Any, **attrs: Any) -> Any:
+        given = dict(zip(names, tensors, strict=False))
+        for name in written:
+            if getattr(given[name], "requires_grad", False):
+                given[name] = given[name].clone()  # autograd forbids writing to a leaf
+        by_name = {name: given[name] for name in names[positional:]}
+        result = function(*list(given.values())[:positional], **by_name, **attrs)
+        return tuple(given[name] for name in written) if result is None and written else result
+
+    return call
+
+
+def callable_by_position(
+    function: Callable[..., Any], names: Sequence[str], written: Sequence[str]
+) -> tuple[Callable[..., Any], str]:
+    """The function as a runtime calls it, and the code that does the same in a script."""
+    positional = positional_count(function, names)
+    if positional == len(names) and not written:
+        return function, ""
+    arguments = (list(names), positional, list(written))
+    wrapper = functools.wraps(function, updated=())(adapted(function, *arguments))
+    return wrapper, f"{source_of(adapted)}\n\nkernel = adapted(kernel, *{arguments!r})\n"

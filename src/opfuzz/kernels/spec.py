@@ -1,0 +1,111 @@
+"""What a user says about an op that is in no catalogue, and the checks that it makes sense."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opfuzz.case import Case
+from opfuzz.dtypes import dtype_name, is_float
+from opfuzz.errors import OpfuzzError, require, unknown_name
+from opfuzz.kernels.shapes import Pattern, solve
+
+if TYPE_CHECKING:
+    from opfuzz.op import Op
+
+ANY_LENGTH = range(2**31)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Spec:
+    name: str
+    reference: Callable[..., Any]
+    """Takes the tensors in `reference_inputs` by position."""
+    reference_name: str
+    reference_inputs: Sequence[str]
+    patterns: Mapping[str, Pattern]
+    lengths: Mapping[str, Sequence[int]]
+    """What each side may be, in rising order."""
+    dtypes: Sequence[str]
+    input_dtypes: Mapping[str, Sequence[str]]
+    ranges: Mapping[str, tuple[float, float]]
+    indices: Mapping[str, str]
+    attrs: Mapping[str, Any]
+    differentiable: Sequence[str]
+
+    def __call__(self) -> "Op":
+        # Workers import the user's file too, and should not pay for Hypothesis and the references.
+        from opfuzz.kernels.own_op import own_op
+
+        return own_op(self)
+
+    def solve(self, case: Case) -> tuple[dict[str, int], tuple[int, ...]]:
+        return solve(self.patterns, {name: v.shape for name, v in case.tensors.items()})
+
+    def validate(self, case: Case) -> None:
+        names = list(self.patterns)
+        require(list(case.tensors) == names, f"{self.name} takes the tensors {', '.join(names)}")
+        lengths, _ = self.solve(case)
+        for side, length in lengths.items():
+            require(length in self.lengths[side], f"{side} may not be {length}")
+        shared = {dtype_name(v) for n, v in case.tensors.items() if n not in self.input_dtypes}
+        require(len(shared) <= 1 and shared <= set(self.dtypes), "the tensors have the wrong dtype")
+        for name, dtypes in self.input_dtypes.items():
+            require(dtype_name(case.tensors[name]) in dtypes, f"{name} has the wrong dtype")
+        limits = {name: (0, lengths[side] - 1) for name, side in self.indices.items()}
+        for name, (low, high) in {**self.ranges, **limits}.items():
+            values = case.tensors[name].astype(np.float64)
+            require(((values >= low) & (values <= high)).all(), f"{name} is out of range")
+
+
+def allowed_lengths(
+    patterns: Mapping[str, Pattern], limits: Mapping[str, Any], multiples: Mapping[str, int]
+) -> dict[str, Sequence[int]]:
+    terms = [term for pattern in patterns.values() for term in pattern.terms if term.side]
+    sides = list(dict.fromkeys(term.side for term in terms if term.side))
+    check_keys("side", [*limits, *multiples], sides)
+    allowed: dict[str, Sequence[int]] = {}
+    for side in sides:
+        limit, step = limits.get(side, ANY_LENGTH), multiples.get(side, 1)
+        least = max(-(term.offset // term.factor) for term in terms if term.side == side)
+        if type(step) is not int or step < 1:
+            raise OpfuzzError(
+                f"the multiple of {side} must be a positive whole number, not {step!r}"
+            )
+        if type(limit) is int:
+            limit = range(limit + 1)
+        elif isinstance(limit, tuple) and [type(end) for end in limit] == [int, int]:
+            limit = range(limit[0], limit[1] + 1)
+        if isinstance(limit, range) and limit.step == 1:
+            allowed[side] = range(-(-max(limit.start, least, 0) // step) * step, limit.stop, step)
+        elif isinstance(limit, list | set | range) and all(type(n) is int for n in limit):
+            allowed[side] = sorted(n for n in limit if n >= max(least, 0) and n % step == 0)
+        else:
+            raise OpfuzzError(
+                f"the limit of {side} must be a largest length, a pair (smallest, largest) or a "
+                f"list of lengths, not {limit!r}"
+            )
+        if not allowed[side] or allowed[side][-1] == 0:
+            raise OpfuzzError(f"no length of {side} above 0 meets its limit and its multiple")
+    return allowed
+
+
+def check_ranges(ranges: Mapping[str, Any]) -> None:
+    for name, ends in ranges.items():
+        pair = isinstance(ends, tuple | list) and len(ends) == 2
+        numbers = pair and all(isinstance(end, int | float) and np.isfinite(end) for end in ends)
+        if not numbers or ends[0] > ends[1]:
+            raise OpfuzzError(f"the range of {name} must be finite (low, high), not {ends!r}")
+
+
+def check_indices(indices: Mapping[str, str], dtypes: Mapping[str, Sequence[str]]) -> None:
+    for name in indices:
+        if any(is_float(dtype) for dtype in dtypes[name]):
+            raise OpfuzzError(f"{name} holds indices, so it needs an integer dtype")
+
+
+def check_keys(what: str, given: Iterable[str], valid: Sequence[str]) -> None:
+    for name in given:
+        if name not in valid:
+            raise unknown_name(what, name, valid)

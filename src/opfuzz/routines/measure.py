@@ -1,0 +1,149 @@
+"""Running a user's reference in float64, and measuring how sensitive it is."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opfuzz.case import Case
+from opfuzz.dtypes import Array, cast, dtype_name, is_float
+from opfuzz.errors import OpfuzzError
+from opfuzz.kernels.spec import Spec
+from opfuzz.runtime import Runtime, TargetRaised
+
+# A float64 function is smooth at this scale, and one that has float32 inside is not.
+_FLOAT32_PROBE = 2.0**-22
+
+
+class _Reference:
+    """The reference, or its gradients, as a function of named arrays."""
+
+    def __init__(self, runtime: Runtime, case: Case, wanted: Sequence[str]) -> None:
+        spec = runtime.target.own_op
+        assert isinstance(spec, Spec)
+        self._runtime, self._case = runtime.for_reference(spec.reference), case
+        self._names = list(spec.reference_inputs)
+        self._positions = [self._names.index(name) for name in wanted]
+
+    def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
+        runtime = self._runtime
+        case = Case(self._case.op, {name: arrays[name] for name in self._names}, self._case.attrs)
+        wide = any(values.dtype == np.float64 for values in case.tensors.values())
+        with runtime.promoted() if wide else contextlib.nullcontext():
+            if not self._positions:
+                return runtime.fetch(runtime.run(case, runtime.inputs(case)))
+            runtime.configure(case)
+            seeds = [runtime.to_device(v) for name, v in arrays.items() if name.isdecimal()]
+            _, found = runtime.backward(case, self._positions, seeds)
+        zeros = [np.zeros_like(arrays[self._names[position]]) for position in self._positions]
+        return [
+            z if g is None else runtime.fetch([g])[0] for g, z in zip(found, zeros, strict=True)
+        ]
+
+    def attempt(self, arrays: Mapping[str, Array], like: Sequence[Array]) -> list[Array] | None:
+        """Inputs that we made up may be outside what the reference takes."""
+        try:
+            outputs = self(arrays)
+        except (TargetRaised, OpfuzzError):
+            return None
+        return outputs if [o.shape for o in outputs] == [o.shape for o in like] else None
+
+
+def measure(
+    runtime: Runtime,
+    case: Case,
+    nudge: float,
+    pairs: int,
+    narrow: bool,
+    wanted: Sequence[str] = (),
+    cotangents: Sequence[Array] = (),
+) -> dict[str, Any]:
+    """The fields of a `Measurement` for each output, or for the gradient of each `wanted` tensor.
+
+    `pairs` counts opposite nudges. With `narrow` it also runs in the case's own dtypes.
+    """
+    reference = _Reference(runtime, case, wanted)
+    given = {**case.tensors, **{str(index): seed for index, seed in enumerate(cotangents)}}
+    with np.errstate(all="ignore"):
+        wide = _map_floats(given, lambda values: values.astype(np.float64))
+        truth = reference(wide)
+
+        def distance(outputs: list[Array] | None) -> list[Array]:
+            return [_distance(a, b) for a, b in zip(outputs or truth, truth, strict=True)]
+
+        # Zeros move too where that finds kinks or ties.
+        at_zero = bool(wanted) or any(values.dtype.kind in "iu" for values in truth)
+        swing = own_error = distance(None)
+        for arrays in _nudged(wide, nudge, pairs, at_zero=at_zero):
+            swing = _larger(swing, distance(reference.attempt(arrays, truth)))
+        positive = reference.attempt(_map_floats(wide, np.abs), truth) or truth
+        native = reference.attempt(given, truth) if narrow else None
+        double = any(values.dtype == np.float64 for values in case.tensors.values())
+        # One run may round luckily, so its neighbours are run too.
+        for arrays in (
+            [wide, *_nudged(wide, 2.0**-12, pairs // 2, at_zero=False)] if pairs > 1 else []
+        ):
+            single = _map_floats(arrays, lambda values: cast(values, "float32"))
+            exact = reference.attempt(_map_floats(single, lambda v: v.astype(np.float64)), truth)
+            if exact and (rounded := reference.attempt(single, truth)):
+                own_error = _larger(own_error, list(map(_distance, rounded, exact)))
+        return {
+            "truth": truth,
+            "swing": swing,
+            "uncancelled": [np.abs(values.astype(np.float64)) for values in positive],
+            "own_error": own_error,
+            "narrow_error": distance(native),
+            "dtypes": native and [dtype_name(values) for values in native],
+            "hides_float32": narrow and double and _is_rough(reference, wide, truth),
+        }
+
+
+def _map_floats(arrays: Mapping[str, Array], change: Callable[[Array], Array]) -> dict[str, Array]:
+    return {n: np.asarray(change(v)) if is_float(dtype_name(v)) else v for n, v in arrays.items()}
+
+
+def _larger(a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
+    return [np.asarray(np.maximum(one, other)) for one, other in zip(a, b, strict=True)]
+
+
+def _distance(a: Array, b: Array) -> Array:
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    gap = np.abs(a - b)
+    return np.where(np.isnan(gap), np.where(np.isfinite(b), np.inf, 0.0), gap)
+
+
+def _nudged(
+    arrays: Mapping[str, Array], nudge: float, pairs: int, *, at_zero: bool
+) -> Iterator[dict[str, Array]]:
+    """Pairs of opposite nudges. They are relative, so only `at_zero` moves zeros."""
+    rng = np.random.default_rng(0)
+
+    def step(values: Array) -> Array:
+        draw = rng.uniform(-1, 1, values.shape)
+        size = np.where(np.isfinite(values), np.abs(values), 0.0)
+        return np.asarray((draw + np.copysign(0.5, draw)) * nudge * (size + at_zero * (size == 0)))
+
+    for _ in range(pairs):
+        steps = _map_floats(arrays, step)
+        for sign in (1, -1):
+            yield {
+                name: np.asarray(values + sign * steps[name])
+                if values.dtype.kind == "f"
+                else values
+                for name, values in arrays.items()
+            }
+
+
+def _is_rough(reference: _Reference, arrays: Mapping[str, Array], truth: list[Array]) -> bool:
+    nudged = [
+        reference.attempt(a, truth) or truth
+        for a in _nudged(arrays, _FLOAT32_PROBE, 4, at_zero=False)
+    ]
+    for ups, downs in zip(nudged[::2], nudged[1::2], strict=True):
+        for up, down, middle in zip(ups, downs, truth, strict=True):
+            if middle.dtype.kind == "f":
+                bend = np.abs(up + down - 2 * middle.astype(np.float64))
+                if middle.dtype != np.float64 or (bend > 1e-9 * np.abs(middle)).any():
+                    return True
+    return False
