@@ -1,0 +1,58 @@
+"""The functions of a maths library: exp, log, sqrt, rsqrt, sin, tanh and erf."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from opfuzz.references.ball import Ball
+from opfuzz.references.rules import require_floats
+
+
+def exp(x: Ball) -> Ball:
+    require_floats(x)
+    return x.exp()
+
+
+def log(x: Ball) -> Ball:
+    require_floats(x)
+    return x.log()
+
+
+def sqrt(x: Ball) -> Ball:
+    require_floats(x)
+    return x.sqrt()
+
+
+def rsqrt(x: Ball) -> Ball:
+    require_floats(x)
+    # Backward passes take the cube of the rounded result.
+    return x.apply(lambda v: 1 / np.sqrt(v), lambda v: v.rsqrt().square() * v.rsqrt() * -0.5)
+
+
+def sin(x: Ball) -> Ball:
+    require_floats(x)
+    return _reduced(x, x.apply(np.sin, _cos, slope=1))
+
+
+def _cos(x: Ball) -> Ball:
+    return _reduced(x, x.apply(np.cos, lambda v: -sin(v), slope=1))
+
+
+def _reduced(x: Ball, wave: Ball) -> Ball:
+    """Taking multiples of π off x leaves an absolute error, which shows near the wave's zeros.
+
+    For the first few turns, libraries use a π of working precision, which is like rounding x.
+    """
+    return wave.widened(np.minimum(np.abs(x.mid), 6 * math.pi) * x.arithmetic.roundoff)
+
+
+def tanh(x: Ball) -> Ball:
+    require_floats(x)
+    # The backward pass cancels, as it does in every framework.
+    return x.apply(np.tanh, lambda v: 1 - tanh(v).square())
+
+
+def erf(x: Ball) -> Ball:
+    require_floats(x)
+    return x.apply(special.erf, lambda v: (-v.square()).exp() * (2 / math.sqrt(math.pi)))

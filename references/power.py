@@ -1,0 +1,46 @@
+"""pow, with the special cases of C: x^0 and 1^y are 1 even for NaN."""
+
+import numpy as np
+
+from opfuzz.dtypes import Array
+from opfuzz.errors import require
+from opfuzz.references.ball import FUNCTION_ROUNDINGS, Ball, Parents
+from opfuzz.references.elementwise import require_pair
+from opfuzz.references.rules import dtype_of
+
+
+def power(a: Ball | Array, b: Ball | Array) -> Ball | Array:
+    require_pair(a, b)
+    require(dtype_of(a) != "bool", "the tensors must hold numbers")
+    if not (isinstance(a, Ball) and isinstance(b, Ball)):
+        assert not isinstance(a, Ball) and not isinstance(b, Ball)
+        require(bool((b >= 0).all()), "an integer exponent must not be negative")
+        return np.asarray(np.power(a, b))  # it wraps
+
+    def for_base(g: Ball) -> Ball:
+        # Some kernels take b * a^b / a, so a^b must be in range too.
+        slope = (b * _power(a, b - 1)).undecided_where(result.unknown | (a.mid == 0) & (b.mid < 1))
+        return g * slope
+
+    def for_exponent(g: Ball) -> Ball:
+        # Either of g and log(a) may be multiplied in first.
+        y = result.detached()
+        return (g * y * a.log()).undecided_where((a.mid <= 0) | (y * a.log()).unknown)
+
+    result = _power(a, b, [(a, for_base), (b, for_exponent)])
+    return result
+
+
+def _power(a: Ball, b: Ball, parents: Parents = ()) -> Ball:
+    arithmetic = a.arithmetic
+    mid = np.float_power(a.mid, b.mid)  # np.power takes a square root for 0.5, which differs
+    logarithm = np.abs(np.log(np.abs(a.mid)))
+    # Kernels compute exp2(b * log2(a)), where the exponent's error becomes a relative one.
+    drift = logarithm * (b.rad + FUNCTION_ROUNDINGS * arithmetic.roundoff * np.abs(b.mid))
+    relative = np.expm1(np.where(np.isfinite(drift) & (mid != 0), drift, 0.0))
+    relative = relative + FUNCTION_ROUNDINGS * arithmetic.roundoff + arithmetic.step_roundoff
+    rad = np.where(np.isfinite(mid), np.abs(mid) * relative + arithmetic.underflow, 0.0)
+    # A subnormal that is read as zero may meet any of the special cases.
+    flushed = a.maybe_zero | (b.maybe_zero & (b.mid != 0) & ~(np.isfinite(a.mid) & (a.mid > 0)))
+    rad = np.where(flushed, np.inf, rad)
+    return Ball(mid, rad, arithmetic, parents, limit=arithmetic.step_limit)
