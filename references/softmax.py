@@ -1,7 +1,13 @@
-"""softmax."""
+"""softmax, log_softmax and logsumexp."""
 
+import numpy as np
+
+from opfuzz.dtypes import HALVES, Array, float_format
 from opfuzz.references.ball import Ball
 from opfuzz.references.rules import require_axis, require_floats
+
+# exp of anything below this is zero in every format.
+_VANISHES = -800.0
 
 
 def shifted(x: Ball, axis: int) -> Ball:
@@ -15,5 +21,63 @@ def shifted(x: Ball, axis: int) -> Ball:
 def softmax(x: Ball, *, axis: int) -> Ball:
     require_floats(x)
     require_axis(x, axis)
-    powers = shifted(x, axis).exp()
-    return powers / powers.sum(axis, keepdims=True)
+    powers = _kept_in_output(_powers(x, shifted(x, axis), axis))
+    return (powers / _total(powers, axis)).undecided_where(_beside_infinity(x, axis))
+
+
+def log_softmax(x: Ball, *, axis: int) -> Ball:
+    require_floats(x)
+    require_axis(x, axis)
+    lowered = shifted(x, axis)
+    result = lowered - _log(_total(_powers(x, lowered, axis), axis), 0.0)
+    return result.undecided_where(_beside_infinity(x, axis))
+
+
+def logsumexp(x: Ball, *, axis: int, keepdims: bool) -> Ball:
+    require_floats(x)
+    require_axis(x, axis)
+    top = x.max(axis, keepdims=True).mid
+    result = _log(_total(_powers(x, shifted(x, axis), axis), axis), top) + x.exact(top)
+    # An infinite maximum is the answer itself, and an empty sum is 0.
+    result = result.where(~np.isinf(top), top)
+    return result if keepdims else result.reshape(top.squeeze(axis).shape)
+
+
+def _powers(x: Ball, lowered: Ball, axis: int) -> Ball:
+    """exp(lowered). A mask such as the most negative float gives 0, even if a step overflows."""
+    if lowered.is_ordinary:
+        return lowered.exp()
+    top = x.mid.max(axis, keepdims=True, initial=-np.inf)
+    masked = (x.mid - top < _VANISHES) & (np.abs(x.mid) > 2 * np.abs(top))
+    return lowered.where(~masked, np.array(2 * _VANISHES)).exp()
+
+
+def _kept_in_output(powers: Ball) -> Ball:
+    """A kernel may park the powers in its output, and divide them there. 1 needs no rounding."""
+    if powers.arithmetic.dtype not in HALVES:
+        return powers
+    half = float_format(powers.arithmetic.dtype)
+    error = half.roundoff * powers.magnitude + half.smallest_subnormal / 2
+    return powers.widened(np.where(powers.mid == 1, np.minimum(error, powers.rad), error))
+
+
+def _total(powers: Ball, axis: int) -> Ball:
+    # An online kernel also rescales its sum each time that the running maximum grows.
+    return powers.sum(axis, keepdims=True).nudged(powers.shape[axis])
+
+
+def _log(total: Ball, shift: Array | float) -> Ball:
+    """Backward passes get their powers back from the rounded output, as exp(x - logsumexp)."""
+
+    def derivative(value: Ball) -> Ball:
+        log, inverse = value.log(), 1 / value
+        error = log.rad + 2 * value.arithmetic.step_roundoff * (log.magnitude + np.abs(shift))
+        return inverse.widened(inverse.magnitude * np.expm1(error))
+
+    return total.apply(np.log, derivative)
+
+
+def _beside_infinity(x: Ball, axis: int) -> Array:
+    """The other entries of a line whose maximum is +inf: their limit is as right as NaN."""
+    top = x.mid.max(axis, keepdims=True, initial=-np.inf)
+    return np.asarray((top == np.inf) & (x.mid != np.inf))

@@ -1,9 +1,68 @@
 """Ops along an axis."""
 
+from opfuzz.case import Case
+from opfuzz.dtypes import NUMBERS
 from opfuzz.target import Tensor, binds
 from opfuzz.targets.onnxruntime.node import run_node
+
+
+def _empty_mean(case: Case) -> str | None:
+    empty = case.tensors["x"].shape[case.attrs["axis"]] == 0
+    return "ONNX leaves the mean of nothing undefined" if empty else None
+
+
+def reduce(op_type: str, x: Tensor, axis: int, keepdims: bool) -> Tensor:
+    import numpy as np
+
+    return run_node(op_type, [x, np.array([axis], np.int64)], keepdims=int(keepdims))
 
 
 @binds()
 def softmax(x: Tensor, *, axis: int) -> Tensor:
     return run_node("Softmax", [x], axis=axis)
+
+
+@binds()
+def log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    return run_node("LogSoftmax", [x], axis=axis)
+
+
+@binds(accepts={"dtype": "ReduceLogSumExp takes integers"})
+def logsumexp(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+    return reduce("ReduceLogSumExp", x, axis, keepdims)
+
+
+@binds("sum", dtypes=NUMBERS)
+def reduce_sum(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+    return reduce("ReduceSum", x, axis, keepdims)
+
+
+@binds(refuses=_empty_mean, accepts={"dtype": "ReduceMean takes integers"})
+def mean(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+    return reduce("ReduceMean", x, axis, keepdims)
+
+
+@binds(dtypes=NUMBERS)
+def cumsum(x: Tensor, *, axis: int) -> Tensor:
+    import numpy as np
+
+    return run_node("CumSum", [x, np.array(axis, np.int64)])
+
+
+@binds("max", accepts={"size": "the maximum of nothing is the lowest value"})
+def reduce_max(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+    return reduce("ReduceMax", x, axis, keepdims)
+
+
+@binds(conventions=["first of ties"])
+def argmax(x: Tensor, *, axis: int) -> Tensor:
+    return run_node("ArgMax", [x], axis=axis, keepdims=0)
+
+
+@binds()
+def topk(x: Tensor, *, k: int, axis: int, largest: bool) -> Tensor:
+    import numpy as np
+
+    return run_node(
+        "TopK", [x, np.array([k], np.int64)], outputs=2, axis=axis, largest=int(largest)
+    )

@@ -1,0 +1,84 @@
+"""sum, cumsum, mean and var."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opfuzz.dtypes import Array
+from opfuzz.errors import require
+from opfuzz.references.ball import Ball
+from opfuzz.references.expected import AnyOf
+from opfuzz.references.rules import require_axis, require_floats
+
+
+def sum(x: Ball | Array, *, axis: int, keepdims: bool) -> Ball | AnyOf:
+    require_axis(x, axis)
+    if isinstance(x, Ball):
+        return x.sum(axis, keepdims)
+    return _in_any_width(np.asarray(x.sum(axis, np.int64, keepdims=keepdims)), x)
+
+
+def cumsum(x: Ball | Array, *, axis: int) -> Ball | AnyOf:
+    require_axis(x, axis)
+    if isinstance(x, Ball):
+        return _running_sum(x, axis)
+    return _in_any_width(x.cumsum(axis, np.int64), x)
+
+
+def _in_any_width(totals: Array, x: Array) -> AnyOf:
+    """PyTorch returns int64, and others keep x's dtype. Sums wrap in it, in any order alike."""
+
+    def objection(outputs: Sequence[Array]) -> str | None:
+        (got,) = outputs
+        if got.itemsize < x.itemsize:
+            return f"out has dtype {got.dtype}, which is narrower than that of x"
+        wanted = totals.astype(got.dtype)
+        if np.array_equal(got, wanted):
+            return None
+        place = tuple(np.argwhere(got != wanted)[0].tolist())
+        return f"out{list(place)} = {got[place]}, expected {wanted[place]}"
+
+    return AnyOf([totals], objection)
+
+
+def _running_sum(x: Ball, axis: int) -> Ball:
+    def flipped(ball: Ball) -> Ball:
+        return ball.rearranged(lambda values: np.flip(values, axis))
+
+    terms = np.arange(1, x.shape[axis] + 1).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+    return x.accumulated(
+        lambda values: values.cumsum(axis),
+        terms,
+        lambda g: flipped(_running_sum(flipped(g), axis)),
+    )
+
+
+def mean(x: Ball, *, axis: int, keepdims: bool) -> Ball:
+    require_floats(x)
+    require_axis(x, axis)
+    return x.mean(axis, keepdims)
+
+
+def var(x: Ball, *, axis: int, correction: int, keepdims: bool) -> Ball:
+    require_floats(x)
+    require_axis(x, axis)
+    require(correction in (0, 1), "correction must be 0 or 1")
+    result = moments(x, axis, correction)[2]
+    if x.shape[axis] <= correction:
+        result = result.where(np.zeros(result.shape, bool), np.array(np.nan))  # 0 / 0
+    return result if keepdims else result.reshape(result.mid.squeeze(axis).shape)
+
+
+def moments(x: Ball, axis: int, correction: int = 0) -> tuple[Ball, Ball, Ball]:
+    """The mean, x less the mean, and the variance, with the axis kept.
+
+    The bound grows with the mean, as the error of two passes or of Welford's method does.
+    That of mean(x²) - mean(x)² grows with its square.
+    """
+    centre = x.mean(axis, keepdims=True)
+    centred = x - centre
+    squares = centred.square().sum(axis, keepdims=True)
+    # Welford's method squares the step from an empty block's mean, which is 0, to the next one's.
+    reach = 4 * np.square(x.mid).sum(axis, keepdims=True)
+    overflows = (reach > x.arithmetic.sum_limit) & ~squares.surely_nan
+    return centre, centred, squares.undecided_where(overflows) / (x.shape[axis] - correction)

@@ -1,0 +1,38 @@
+"""The normalisation ops."""
+
+from opfuzz.target import Tensor, binds
+from opfuzz.targets.onnxruntime.node import run_node
+
+_BROADCASTS = {"rank": "scale and bias broadcast"}
+
+
+@binds(conventions=["float32 attributes"], accepts=_BROADCASTS)
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -> Tensor:
+    return run_node("LayerNormalization", [x, weight, bias], epsilon=eps)
+
+
+@binds(conventions=["float32 attributes"], accepts=_BROADCASTS)
+def rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
+    return run_node("RMSNormalization", [x, weight], opset=23, epsilon=eps)
+
+
+@binds(conventions=["float32 attributes"])
+def group_norm(x: Tensor, weight: Tensor, bias: Tensor, *, num_groups: int, eps: float) -> Tensor:
+    return run_node("GroupNormalization", [x, weight, bias], num_groups=num_groups, epsilon=eps)
+
+
+@binds(conventions=["float32 attributes"])
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    training: bool,
+    eps: float,
+) -> Tensor:
+    inputs = [x, weight, bias, mean, var]
+    if training:
+        return run_node("BatchNormalization", inputs, outputs=3, epsilon=eps, training_mode=1)[0]
+    return run_node("BatchNormalization", inputs, epsilon=eps)
