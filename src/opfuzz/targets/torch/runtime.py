@@ -8,16 +8,29 @@ import torch
 
 from opfuzz.case import Case
 from opfuzz.dtypes import Array, dtype_name, numpy_dtype
-from opfuzz.errors import OpfuzzError
+from opfuzz.errors import OpfuzzError, Unsupported
 from opfuzz.layout import Geometry
+from opfuzz.routines.memory import place_in_virtual_memory
 from opfuzz.runtime import Runtime, under_test
 from opfuzz.target import Target, Tensor
+from opfuzz.targets.torch import autotune
+from opfuzz.targets.torch.guards import TorchGuards
 
 # torch cannot exchange these with NumPy, so their bits travel as integers.
 _CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 
 
+def _shared(values: Array) -> Tensor:
+    """A tensor in the array's own memory."""
+    name = dtype_name(values)
+    if name in _CARRIERS:
+        return torch.from_numpy(values.view(_CARRIERS[name])).view(getattr(torch, name))
+    return torch.from_numpy(values)
+
+
 class TorchRuntime(Runtime):
+    guards = TorchGuards
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         name = target.device or "cpu"
@@ -41,14 +54,21 @@ class TorchRuntime(Runtime):
     def configure(self, case: Case) -> None:
         if torch.get_num_threads() != case.threads:
             torch.set_num_threads(case.threads)
+        if self.target.source:
+            autotune.choose(case.plan.get(autotune.PLAN_KEY, 0))
 
     def to_device(self, values: Array) -> Tensor:
-        name = dtype_name(values)
-        if name in _CARRIERS:
-            tensor = torch.from_numpy(values.view(_CARRIERS[name])).view(getattr(torch, name))
-        else:
-            tensor = torch.from_numpy(values)
-        return tensor.to(self.device, copy=True, memory_format=torch.contiguous_format)
+        return _shared(values).to(self.device, copy=True, memory_format=torch.contiguous_format)
+
+    def place_sparsely(self, values: Array, view: Geometry) -> Tensor:
+        """Like `place`, for a view so wide that the rest of its storage must stay untouched."""
+        if self.device.type == "cpu":
+            return _shared(place_in_virtual_memory(values, view))
+        dense = self.to_device(values)
+        try:
+            return dense.new_empty_strided(view.shape, view.strides).copy_(dense)
+        except torch.OutOfMemoryError:
+            raise Unsupported("the device has no room for 2^31 elements") from None
 
     def view(self, storage: Tensor, view: Geometry) -> Tensor:
         return storage.as_strided(view.shape, view.strides, view.offset)
@@ -71,7 +91,16 @@ class TorchRuntime(Runtime):
     def backward(
         self, case: Case, positions: Sequence[int], cotangents: Sequence[Tensor]
     ) -> tuple[list[Tensor], list[Tensor | None]]:
-        inputs = self.inputs(case)
+        return self.differentiate(case, self.inputs(case), positions, cotangents)
+
+    def differentiate(
+        self,
+        case: Case,
+        inputs: list[Tensor],
+        positions: Sequence[int],
+        cotangents: Sequence[Tensor],
+    ) -> tuple[list[Tensor], list[Tensor | None]]:
+        """`backward`, on tensors that are already placed."""
         for position in positions:
             inputs[position] = inputs[position].detach().requires_grad_()
         outputs = self.run(case, inputs)

@@ -1,0 +1,218 @@
+"""memory: a call touches nothing outside its tensors, and writes all of its output."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.dtypes import Array
+from opfuzz.errors import Unsupported
+from opfuzz.failure import Failure, TargetFailed, gist
+from opfuzz.op import Op
+from opfuzz.properties.base import Property
+from opfuzz.properties.compare import identical, judge, judge_tensor
+from opfuzz.properties.gradient import _cotangents, _names
+from opfuzz.properties.layout import why_contiguous_only, with_drawn_layouts
+from opfuzz.properties.memory_scripts import guarded_script, spread_script
+from opfuzz.references.expected import Expected
+from opfuzz.routines.calls import backward
+from opfuzz.routines.guards import AROUND_ALLOCATIONS, INSIDE_ALLOCATIONS, POISONS
+from opfuzz.routines.memory import INT32_RANGE, guarded_call, spread, spread_call
+from opfuzz.strategies.values import Generator, choose
+from opfuzz.target import Target
+
+# With fewer rows the stride itself would need 64 bits; each further row touches a page.
+_SPREAD_ROWS = range(3, 65)
+
+
+def call_keeps_to_its_tensors(bench: Bench, case: Case) -> list[Failure]:
+    expected = bench.expect(case)
+    if "huge" in case.plan:
+        return _far_rows_are_reached(bench, case, expected)
+    call = _GuardedCall(bench, case, expected)
+    try:
+        seen = call.run()
+    except TargetFailed as failed:
+        if failed.failure.kind != "raised":
+            raise
+        return [call.explain_exception(failed.failure)]
+    failures = [_stray_write(write) for write in seen["writes"]]
+    wrong = call.wrong_values(seen["results"])
+    return failures + [found for w in wrong if (found := call.blame_poison(w, seen["results"]))]
+
+
+class _GuardedCall:
+    def __init__(self, bench: Bench, case: Case, expected: Expected) -> None:
+        self._bench, self._case, self._expected = bench, case, expected
+        self.poison = case.plan["poison"] if case.plan.get("poison") in POISONS else POISONS[0]
+        wanted = case.plan.get("backward") and _differentiates(bench, case)
+        self.cotangents = _cotangents(case, expected) if wanted else []
+        self.names = _names(bench, case) if self.cotangents else []
+
+    def run(self, regions: Sequence[str] | None = None) -> Any:
+        """`regions` are poisoned and the others hold zeros; None poisons all."""
+        return self._bench.call(
+            guarded_call,
+            case=self._case,
+            poison=self.poison,
+            regions=regions,
+            names=self.names,
+            cotangents=self.cotangents,
+        )
+
+    def wrong_values(self, results: dict[str, Array]) -> list[Failure]:
+        bench = self._bench
+        outputs = [values for name, values in results.items() if name.startswith("out")]
+        wrong = judge(bench, outputs, self._expected)
+        if self.names and not wrong:
+            right = bench.kernel_op.expect_gradients(bench, self._case, self.cotangents, self.names)
+            for name, gradient in zip((f"grad_{n}" for n in self.names), right, strict=True):
+                if name in results:
+                    wrong += judge_tensor(bench, results[name], gradient, name)
+        return [failure for failure in wrong if failure.kind in ("wrong-value", "lost-nan")]
+
+    def blame_poison(self, wrong: Failure, poisoned: dict[str, Array]) -> Failure | None:
+        """A wrong value is this property's only if it changes with the poison, and only with it."""
+        output, index = wrong.facts["output"], tuple(wrong.facts.get("index", [...]))
+
+        def same(a: Array, b: Array) -> bool:
+            return a.shape == b.shape and bool(identical(a[index], b[index]).all())
+
+        def result(regions: Sequence[str]) -> Array:
+            return np.asarray(self.run(regions)["results"][output])
+
+        clean = result([])
+        if same(clean, poisoned[output]):
+            return None
+        regions = (*self._case.tensors, "grad_out", AROUND_ALLOCATIONS, INSIDE_ALLOCATIONS)
+        region = next((name for name in regions if not same(result([name]), clean)), None)
+        if region is None or not same(result([]), clean):
+            return None
+        if region == INSIDE_ALLOCATIONS:
+            kind, source = "unwritten-output", "memory that was allocated and never written"
+        else:
+            around = "a tensor that it allocated" if region == AROUND_ALLOCATIONS else region
+            kind, source = "read-out-of-bounds", f"the poison outside {around}"
+        return replace(
+            wrong,
+            kind=kind,
+            message=f"{wrong.message}\nit comes from {source}",
+            symptom=f"{output} {region}",
+            facts={**wrong.facts, "region": region},
+        )
+
+    def explain_exception(self, raised: Failure) -> Failure:
+        try:
+            self.run([])
+        except TargetFailed:
+            # This raises, in turn, if the guards have nothing to do with it.
+            if self.names:
+                passes = {"names": self.names, "cotangents": self.cotangents, "layout": ""}
+                self._bench.call(backward, case=self._case, **passes)
+            else:
+                self._bench.run(self._case)
+            raise Unsupported("the kernel does not run on guarded memory") from None
+        message = f"it raises only when unowned or unwritten memory holds poison\n{raised.message}"
+        return replace(raised, kind="read-out-of-bounds", message=message)
+
+
+def _stray_write(write: dict[str, Any]) -> Failure:
+    name, offset, span = write["tensor"], write["offset"], write["span"]
+    if offset < 0:
+        place = f"before the start of {name}"
+    elif offset < span:
+        place = f"in a gap between the elements of {name}"
+    else:
+        place = f"past the end of {name}, whose last element is at {span - 1}"
+    more = f"; {write['places']} places changed" if write["places"] > 1 else ""
+    message = f"wrote {write['value']:.6g} at offset {offset}, {place}{more}"
+    return Failure(
+        "write-out-of-bounds", message, name if name.isidentifier() else gist(name), write
+    )
+
+
+def _far_rows_are_reached(bench: Bench, case: Case, expected: Expected) -> list[Failure]:
+    name, axis = case.plan["huge"]
+    if why_contiguous_only(bench.op, bench.target) or (name, axis) not in _spreadable(case):
+        raise Unsupported("the tensor cannot be spread over 2^31 elements")
+
+    def failures(reach: int) -> list[Failure]:
+        return judge(
+            bench, bench.call(spread_call, case=case, name=name, axis=axis, reach=reach), expected
+        )
+
+    if failures(0):
+        raise Unsupported("the call is wrong with ordinary strides too")
+    return [
+        replace(failure, kind="offset-overflow", symptom=name)
+        for failure in failures(INT32_RANGE)[:1]
+    ]
+
+
+def _spreadable(case: Case) -> list[tuple[str, int]]:
+    return [
+        (name, axis)
+        for name, values in case.tensors.items()
+        for axis, side in enumerate(values.shape)
+        if side in _SPREAD_ROWS and values.size
+    ]
+
+
+def _differentiates(bench: Bench, case: Case) -> bool:
+    # Only PyTorch has both views and a backward pass.
+    return bench.target.differentiates and bool(_names(bench, case))
+
+
+def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
+    strided = not why_contiguous_only(bench.op, bench.target)
+    if strided and bench.settings.huge_offsets and rng.random() < 0.25 and _spreadable(case):
+        return case.with_plan(huge=list(choose(rng, _spreadable(case))))
+    if strided and rng.random() < 0.3:
+        case = with_drawn_layouts(bench, case, rng) or case
+    plain = not bench.target.slow and all(np.isfinite(v).all() for v in case.tensors.values())
+    if plain and _differentiates(bench, case) and rng.random() < 0.3:
+        case = case.with_plan(backward=True)
+    return case.with_plan(poison=choose(rng, ("nan", *POISONS)))
+
+
+def _smaller(case: Case) -> Iterator[Case]:
+    if case.plan.get("backward"):
+        yield case.with_plan(backward=False)
+    if case.plan.get("poison", "nan") != "nan":
+        yield case.with_plan(poison="nan")
+
+
+def _render(case: Case) -> list[str]:
+    if "huge" not in case.plan:
+        return ["forward and backward pass"] if case.plan.get("backward") else []
+    name, axis = case.plan["huge"]
+    strides = spread(case.tensors[name].shape, axis, INT32_RANGE).strides
+    return [f"{name} is given strides {strides}, so that its offsets pass 2^31"]
+
+
+def _script(bench: Bench, case: Case, failure: Failure) -> str | None:
+    if "huge" in case.plan:
+        return spread_script(bench, case, failure)
+    call = _GuardedCall(bench, case, bench.expect(case))
+    return guarded_script(bench, case, failure, call.poison, call.names, call.cotangents)
+
+
+def _refuses(op: Op, target: Target) -> str | None:
+    return None if target.strided else "the framework copies its inputs"
+
+
+PROPERTIES = [
+    Property(
+        name="memory",
+        check=call_keeps_to_its_tensors,
+        refuses=_refuses,
+        prepare=_prepare,
+        smaller=_smaller,
+        render=_render,
+        traits=lambda case: [key for key in ("huge", "backward") if case.plan.get(key)],
+        script=_script,
+    )
+]

@@ -1,0 +1,145 @@
+"""Stand-alone scripts for the findings of `memory`, in PyTorch or NumPy."""
+
+from collections.abc import Sequence
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.dtypes import Array, dtype_name, numpy_dtype
+from opfuzz.failure import Failure
+from opfuzz.layout import geometry
+from opfuzz.routines.guards import poison_value
+from opfuzz.routines.memory import INT32_RANGE, spread
+from opfuzz.scripts import array_literal, assertion, program
+
+_TORCH = """
+def view(flat, shape, strides, offset):
+    return flat.as_strided(shape, strides, offset)
+
+def strides_of(given):
+    return given.stride()
+
+def filled(like, size, value):
+    return like.new_full([size], value)
+
+def sparse(like, size):
+    if like.device.type != "cpu":
+        return like.new_empty(size)
+    return torch.frombuffer(untouched(size * like.itemsize), dtype=like.dtype)
+
+ALLOCATORS = [(torch, "empty"), (torch, "empty_like"), (torch, "empty_strided")]
+ALLOCATORS += [(torch.Tensor, "new_empty"), (torch.Tensor, "new_empty_strided")]
+"""
+
+_NUMPY = """
+def view(flat, shape, strides, offset):
+    steps = [stride * flat.itemsize for stride in strides]
+    return np.ndarray(shape, flat.dtype, flat, offset * flat.itemsize, steps)
+
+def strides_of(given):
+    return [step // given.itemsize for step in given.strides]
+
+def filled(like, size, value):
+    return np.full(size, value).astype(like.dtype)
+
+def sparse(like, size):
+    return np.frombuffer(untouched(size * like.itemsize), like.dtype)
+
+ALLOCATORS = [(np, "empty"), (np, "empty_like")]
+"""
+
+_GUARDED = """
+from unittest import mock
+
+GUARD, POISON = 8192, {poison!r}
+guarded = []
+
+def guard(given, poisoned, offset=0, keep=True):
+    # A copy of the tensor, in the middle of poison or of zeros.
+    name, shape, strides = str(given.dtype).split(".")[-1], given.shape, strides_of(given)
+    if 0 in shape or name not in POISON:
+        return given
+    size = 2 * GUARD + offset + sum((n - 1) * step for n, step in zip(shape, strides))
+    flat = filled(given, size, POISON[name][len(guarded) % 2] if poisoned else 0)
+    outside = np.ones(size, bool)
+    np.ndarray(shape, bool, outside, GUARD + offset, strides)[...] = False
+    guarded.append((flat, outside, np.array(host(flat)), GUARD + offset))
+    inner = view(flat, shape, strides, GUARD + offset)
+    if keep:
+        once = tuple(slice(None) if step else slice(1) for step in strides)
+        inner[once] = given[once]
+    return inner
+
+def run(poisoned):
+    for owner, name in ALLOCATORS:
+        def allocate(*args, allocator=getattr(owner, name), **kwargs):
+            return guard(allocator(*args, **kwargs), poisoned, keep=False)
+        mock.patch.object(owner, name, allocate).start()
+    given = [guard(x, poisoned, offset) for x, offset in zip(inputs, {offsets})]
+    results = {call}
+    mock.patch.stopall()
+    for flat, outside, before, first in guarded:
+        now = host(flat)
+        changed = outside & (now != before) & ((now == now) | (before == before))
+        assert not changed.any(), f"wrote at the offsets {{np.flatnonzero(changed) - first}}"
+    return results
+
+for poisoned, clean in zip(run(True), run(False)):
+    np.testing.assert_array_equal(poisoned, clean, "the poison reached a result")
+"""
+
+_SPREAD = """
+import mmap
+
+def untouched(size):
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000))
+
+# The first 2^31 elements are where an offset that wraps around will point.
+far = view(sparse(inputs[{position}], 2**31 + {size}), {shape}, {strides}, 2**31)
+far[...] = inputs[{position}]
+inputs[{position}] = far
+got = outputs(call(inputs))[{output}]
+"""
+
+_DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64", "bool")
+
+
+def _script(bench: Bench, case: Case, failure: Failure, body: str) -> str | None:
+    framework = {"torch": _TORCH, "numpy": _NUMPY}.get(next(iter(bench.target.requires), ""))
+    return framework and program(bench, failure, framework + body, inputs=case)
+
+
+def guarded_script(
+    bench: Bench,
+    case: Case,
+    failure: Failure,
+    poison: str,
+    names: Sequence[str],
+    cotangents: Sequence[Array],
+) -> str | None:
+    # The script compares values and not bits, so it could not see NaN written over NaN.
+    if failure.kind == "write-out-of-bounds" and poison == "nan":
+        poison = "large"
+    values = {
+        dtype: [poison_value(poison, numpy_dtype(dtype), number).item() for number in (0, 5)]
+        for dtype in sorted({*_DTYPES, *map(dtype_name, case.tensors.values())})
+    }
+    call = "outputs(call(given))"
+    if names:
+        positions = [list(case.tensors).index(name) for name in names]
+        seeds = ", ".join(f"guard(tensor({array_literal(c)}), poisoned)" for c in cotangents)
+        call = f"outputs(gradients(given, {positions}, [{seeds}]))"
+    offsets = [geometry(v.shape, case.layouts.get(n)).offset for n, v in case.tensors.items()]
+    return _script(bench, case, failure, _GUARDED.format(poison=values, offsets=offsets, call=call))
+
+
+def spread_script(bench: Bench, case: Case, failure: Failure) -> str | None:
+    name, axis = case.plan["huge"]
+    view = spread(case.tensors[name].shape, axis, INT32_RANGE)
+    body = _SPREAD.format(
+        position=list(case.tensors).index(name),
+        size=view.storage_size,
+        shape=view.shape,
+        strides=view.strides,
+        output=int(failure.facts.get("output", "out").removeprefix("out") or 0),
+    )
+    return _script(bench, case, failure, body + assertion(failure))
