@@ -24,6 +24,8 @@ class Property:
     """
     kind: str = "kernel"
     """The kind of op that it checks. One name may have a Property for each kind."""
+    applies: Callable[[Op, Target], bool] = lambda op, target: True
+    """Whether there is such a cell at all. One that does not exist is not listed as unsupported."""
     refuses: Callable[[Op, Target], str | None] = lambda op, target: None
     """Why a whole cell is unsupported."""
     plans: Callable[[Op, Target], SearchStrategy[dict[str, Any]]] | None = None

@@ -78,7 +78,9 @@ def allowed_error(expected: Bounded) -> Array:
     if not is_float(expected.dtype):
         return expected.ball.rad
     ball, stored = expected.ball, float_format(expected.dtype)
-    bound = ball.rad + ball.magnitude * stored.roundoff + stored.smallest_subnormal / 2
+    bound = ball.rad
+    if not expected.exact:
+        bound = bound + ball.magnitude * stored.roundoff + stored.smallest_subnormal / 2
     if ball.arithmetic.flushes:
         bound = bound + float_format(ball.arithmetic.accumulator).smallest_normal
     return np.asarray(
@@ -91,7 +93,7 @@ def _judge_bounded(bench: Bench, got: Array, expected: Bounded, name: str) -> li
     if got.size == 0:
         return []
     error = np.abs(got - mid)
-    worst = float((error / bound).max())
+    worst = float((error / (bound + (error == 0))).max())
     if expected.ball.is_ordinary and worst <= 1:
         bench.bound_used = max(bench.bound_used, worst)
         _count_weakness(bench, mid, bound, name)

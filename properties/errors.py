@@ -14,6 +14,7 @@ from opfuzz.properties.compare import judge
 from opfuzz.references.expected import Expected
 from opfuzz.scripts import forward_script
 from opfuzz.strategies.draws import valid_cases
+from opfuzz.strategies.invalid import MAY_RETURN
 from opfuzz.strategies.values import Generator, choose
 from opfuzz.target import Target
 
@@ -33,7 +34,7 @@ def invalid_call_raises(bench: Bench, case: Case) -> list[Failure]:
             return [replace(failed.failure, symptom=symptom)]
         bench.count(f"refused:{fault}")
     else:
-        documented = {fault, f"{fault}:{argument}"} & {"non-finite", *bench.binding.accepts}
+        documented = {fault, f"{fault}:{argument}"} & {*MAY_RETURN, *bench.binding.accepts}
         if not documented:
             return [Failure("accepted-invalid", _accepted(outputs, rule), symptom)]
     if canary and (harm := _failure_of(bench, *canary)):

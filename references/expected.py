@@ -18,6 +18,8 @@ class Bounded:
     """Dtypes that would do as well."""
     second_opinion: "Callable[[], Bounded] | None" = None
     """A costlier and perhaps wider bound, which must fail too before an output does."""
+    exact: bool = False
+    """The midpoint is a value of `dtype` already, so storing it rounds nothing."""
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,14 @@ from opfuzz.case import Case
 from opfuzz.dtypes import cast, dtype_name
 from opfuzz.strategies.values import Generator, choose
 
+MAY_RETURN = ("non-finite", "undefined")
+"""Faults for which a call may raise or return anything, as long as it does no harm."""
+
 
 @dataclass(frozen=True)
 class Break:
     fault: str
-    """rank, size, dtype, axis, index, value or non-finite. The last may raise or return."""
+    """rank, size, dtype, axis, index, value, or one of MAY_RETURN."""
     argument: str
     apply: Callable[[Case, Generator], Case | None]
     """The broken call, or None where this case offers nothing to break."""

@@ -70,7 +70,10 @@ class Bench:
         Arguments and results are JSON data, arrays, bytes and cases; tuples arrive as lists.
         Raises TargetFailed for a crash, a hang, a blow-up or an exception `under_test`.
         """
-        return self.worker.call(routine, arguments, timeout)
+        result = self.worker.call(routine, arguments, timeout)
+        for remark in self.worker.remarks:
+            self.count(f"remark:{remark}")
+        return result
 
     def run(self, case: Case) -> list[Array]:
         outputs: list[Array] = self.call(forward, case=case)

@@ -49,6 +49,8 @@ class Op:
     dtypes: Sequence[str] = FLOATS
     kind: str = "kernel"
     """Properties are written for one kind of op."""
+    slow: bool = False
+    """It runs only when named, or under the nightly profile."""
     workloads: Sequence[Callable[[str], Recipe]] = ()
     """Fixed calls that run, in each dtype, before the drawn ones."""
     smaller: Callable[[Case], Iterable[Case]] = lambda case: ()

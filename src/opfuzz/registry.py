@@ -12,6 +12,7 @@ from pathlib import Path
 from opfuzz.errors import OpfuzzError, unknown_name
 from opfuzz.target import Target
 from opfuzz.targets import built_in_targets
+from opfuzz.targets.tflite import interpreters_for
 
 _registered: dict[tuple[str | None, str], Target] = {}
 _loaded: set[str] = set()
@@ -38,8 +39,17 @@ def is_loading() -> bool:
     return bool(_loading)
 
 
+def is_model_file(path: str) -> bool:
+    return Path(path).suffix.lower() == ".tflite"
+
+
 def load_file(path: str) -> list[Target]:
-    """Import a user's file once, and return the targets that it defines or imports."""
+    """Import a user's file once, and return the targets that it defines or imports.
+
+    For a model, they are the interpreters, with that model as their only op.
+    """
+    if is_model_file(path):
+        return interpreters_for(str(Path(path).absolute()))
     source = _canonical(path)
     if not Path(source).is_file():
         raise KernelFileError(f"the kernel file {path} does not exist")

@@ -10,6 +10,7 @@ import numpy as np
 from opfuzz.case import Case
 from opfuzz.casefile import CaseFile
 from opfuzz.dtypes import Array, dtype_name, is_float
+from opfuzz.registry import is_model_file
 
 
 def printable(text: str) -> str:
@@ -26,7 +27,8 @@ def short_path(path: str | Path) -> str:
 
 
 def replay_command(path: str | Path, source: str | None) -> str:
-    kernels = ["--kernels", short_path(source)] if source else []
+    # A model's case file holds the model itself.
+    kernels = ["--kernels", short_path(source)] if source and not is_model_file(source) else []
     return shlex.join(["opfuzz", "replay", short_path(path), *kernels])
 
 

@@ -12,6 +12,12 @@ from opfuzz.errors import OpfuzzError, Unsupported
 from opfuzz.layout import Geometry, geometry
 from opfuzz.target import Target, Tensor
 
+remarks: list[str] = []
+"""What a runtime says of the current call, each as "what:subject", such as "XNNPACK took:ADD".
+
+They are counted for the run's summary, and noted on a finding.
+"""
+
 
 class TargetRaised(Exception):
     """The code under test raised `__cause__`. Any other exception in a worker is opfuzz's own."""

@@ -20,7 +20,8 @@ def table(rows: Iterable[Iterable[object]]) -> Iterator[str]:
 
 
 def summary(results: Results) -> Iterator[str]:
-    for section in (_reached, _by_target, _property_summaries, _not_covered, _warnings, _findings):
+    coverage = (_reached, _by_target, _property_summaries, _remarks, _not_covered)
+    for section in (*coverage, _warnings, _findings):
         if lines := list(section(results)):
             yield from [*lines, ""]
     statuses = Counter(cell.status for cell in results.cells.values())
@@ -78,6 +79,15 @@ def _property_summaries(results: Results) -> Iterator[str]:
             counts = _total(cell for cell in cells if cell.cell.property == name)
             if counts and (lines := list(claim.summary(dict(counts)))):
                 yield from [f"{name} on {target}:", *(f"  {line}" for line in lines)]
+
+
+def _remarks(results: Results) -> Iterator[str]:
+    for target, cells in _grouped(results, "target").items():
+        counts, subjects = _total(cells), defaultdict(list)
+        for remark in _names(counts, "remark"):
+            what, _, subject = remark.partition(":")
+            subjects[what].append(f"{subject} ({counts[f'remark:{remark}']:,})")
+        yield from (f"{target}: {what} {', '.join(named)}" for what, named in subjects.items())
 
 
 def _not_covered(results: Results) -> Iterator[str]:

@@ -12,7 +12,7 @@ from opfuzz.known_bugs import known_bugs
 from opfuzz.op import KernelOp, Op
 from opfuzz.properties import ORDER, properties
 from opfuzz.properties.base import Property
-from opfuzz.registry import find_target, load_file
+from opfuzz.registry import find_target, is_model_file, load_file
 from opfuzz.search.slice import Cell
 from opfuzz.settings import PROFILES, Settings
 from opfuzz.target import Target
@@ -88,12 +88,16 @@ def cells_of(targets: Sequence[Target], settings: Settings) -> list[Candidate]:
         for op in ops_of(target).values():
             if settings.ops and op.name not in settings.ops:
                 continue
+            if op.slow and not (settings.ops or PROFILES[settings.profile].slow):
+                continue
             missing = why_unavailable(target, op.name, settings)
             for (name, kind), claim in properties().items():
                 by_default = not claim.slow or PROFILES[settings.profile].slow
                 if kind != op.kind or not (
                     name in settings.properties if settings.properties else by_default
                 ):
+                    continue
+                if not claim.applies(op, target):
                     continue
                 refusal = claim.refuses(op, target) or _why_no_dtype(op, target, settings)
                 status = "unavailable" if missing else "unsupported" if refusal else "not-run"
@@ -118,6 +122,8 @@ def _why_no_dtype(op: Op, target: Target, settings: Settings) -> str | None:
 
 
 def _select_targets(settings: Settings, files: Sequence[str]) -> list[Target]:
+    if any(map(is_model_file, files)):
+        return _model_targets(settings, files)
     own: dict[str, Target] = {}
     for path in files or settings.kernels:
         if not (defined := load_file(path)) and files:
@@ -136,6 +142,16 @@ def _select_targets(settings: Settings, files: Sequence[str]) -> list[Target]:
         if reason := why_unavailable(target, None, settings):
             raise Unavailable(f"the target {target.name} is unavailable: {reason}")
     return list({target.label: target for target in named}.values())
+
+
+def _model_targets(settings: Settings, files: Sequence[str]) -> list[Target]:
+    """The interpreters, once for each model."""
+    if not all(map(is_model_file, files)):
+        raise OpfuzzError("give either .tflite models or Python files, not both")
+    targets = [target for path in dict.fromkeys(files) for target in load_file(path)]
+    for name in set(settings.targets) - (names := {target.name for target in targets}):
+        raise unknown_name("interpreter", name, names)
+    return [target for target in targets if target.name in (settings.targets or names)]
 
 
 def _check_names(targets: Sequence[Target], settings: Settings) -> None:

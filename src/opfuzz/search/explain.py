@@ -29,6 +29,7 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
     bench, case, failure = trial.bench, confirmed.case, confirmed.failure
     needed = triage.traits(case)
     notes = list(_circumstances(confirmed))
+    notes += [remark.replace(":", " ", 1) for remark in dict.fromkeys(bench.worker.remarks)]
     script = None
     with contextlib.suppress(OutOfTime):
         script = trial.property.script(bench, case, failure)

@@ -35,8 +35,10 @@ def input_classes(case: Case) -> list[str]:
     longest = max(sides)
     size = next((name for most, name in _SIZE_CLASSES if longest <= most), "past 65,504")
     layouts = {layout.kind for layout in case.layouts.values()} or {"contiguous"}
+    # where's first tensor is its mask, which says nothing of the dtype under test.
+    dtypes = [name for values in case.tensors.values() if (name := dtype_name(values)) != "bool"]
     return [
-        f"dtype:{case.dtype}",
+        f"dtype:{dtypes[0] if dtypes else 'bool'}",
         f"size:{'empty' if 0 in sides else size}",
         *(f"layout:{kind}" for kind in layouts),
     ]

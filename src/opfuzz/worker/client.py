@@ -41,6 +41,8 @@ class Worker:
         """Scales the limits on time and memory."""
         self.description: dict[str, Any] = {}
         """Once it has started: the runtime's `versions`, and the `devices` that it sees."""
+        self.remarks: list[str] = []
+        """What the runtime said of the last call."""
         self._launch, self._check_time = launch, check_time
         self._process: psutil.Process | None = None
         self._log = new_log()
@@ -118,6 +120,7 @@ class Worker:
 
     def _exchange(self, request: object, timeout: float) -> Any:
         self._log.truncate(0)
+        self.remarks = []
         try:
             wire.send(self._channel, request)
             if not self._poll.poll(_POLL_MS):
@@ -134,6 +137,7 @@ class Worker:
             raise Unsupported(reply["unsupported"])
         if "error" in reply:
             raise OpfuzzError(reply["error"])
+        self.remarks = reply["remarks"]
         return reply["value"]
 
     def _wait(self, timeout: float) -> None:

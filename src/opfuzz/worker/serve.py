@@ -13,7 +13,7 @@ from typing import Any
 from opfuzz import wire
 from opfuzz.errors import OpfuzzError, Unsupported
 from opfuzz.registry import find_target
-from opfuzz.runtime import Runtime, TargetRaised
+from opfuzz.runtime import Runtime, TargetRaised, remarks
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -44,7 +44,8 @@ def serve(channel: socket.socket) -> None:
 
 def _outcome(action: Callable[[], Any]) -> bytes:
     try:
-        return wire.encode({"value": action()})
+        remarks.clear()
+        return wire.encode({"value": action(), "remarks": remarks})
     except TargetRaised as raised:
         error = raised.__cause__ or raised
         frames = traceback.extract_tb(error.__traceback__)

@@ -11,7 +11,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 platform, _, index = (DEVICE or "cpu").partition(":")
 
 def tensor(values):
-    if values.dtype.itemsize == 8:
+    if values.dtype.itemsize == 8 or ATTRS.get("dtype") in ("float64", "int64"):
         jax.config.update("jax_enable_x64", True)
     return jax.device_put(values, jax.devices(platform)[int(index or 0)])
 

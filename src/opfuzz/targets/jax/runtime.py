@@ -44,6 +44,7 @@ class JaxRuntime(Runtime):
     def configure(self, case: Case) -> None:
         # Only where needed, since most programs run without it and it changes default dtypes.
         wide = any(values.itemsize == 8 for values in case.tensors.values())
+        wide = wide or case.attrs.get("dtype") in ("float64", "int64")
         jax.config.update("jax_enable_x64", wide or self._always_x64)
 
     def to_device(self, values: Array) -> Tensor:

@@ -9,7 +9,10 @@ import tensorflow as tf
 
 tf.config.experimental.enable_tensor_float_32_execution(False)
 tf.device((DEVICE or "cpu").upper()).__enter__()
-tensor, host = tf.constant, np.asarray
+tensor = tf.constant
+
+def host(result):
+    return np.asarray(result.numpy())
 
 def call(tensors):
     return {function}(*tensors, **ATTRS)

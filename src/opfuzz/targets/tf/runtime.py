@@ -47,6 +47,10 @@ class TensorFlowRuntime(Runtime):
     def is_tensor(self, value: object) -> bool:
         return bool(tf.is_tensor(value))
 
+    def to_host(self, tensor: Tensor) -> Array:
+        # NumPy refuses what a 0-d bfloat16 tensor's __array__ returns.
+        return np.array(tensor.numpy(), order="C")
+
     def execute(self, key: object, function: Callable[..., Any], *tensors: Tensor) -> Any:
         """Run a function of tensors. Equal keys mean the same function."""
         return function(*tensors)
