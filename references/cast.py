@@ -27,7 +27,7 @@ def cast(x: Ball | Array, *, dtype: str) -> Bounded | Array | AnyOf:
     if x.arithmetic.flushes and dtype != "float64":
         flushed = flushed | (np.abs(x.mid) < float_format("float32").smallest_normal)
     rad = np.where(flushed, np.abs(mid), 0.0)
-    return Bounded(Ball(mid, rad, x.arithmetic, [(x, lambda g: g)]), dtype)
+    return Bounded(Ball(mid, rad, x.arithmetic, [(x, lambda g: g)]), dtype, exact=True)
 
 
 def fits(values: Array, dtype: str) -> Array:

@@ -16,7 +16,7 @@ def require_pair(a: Ball | Array, b: Ball | Array) -> None:
 
 def exactly(values: Ball) -> Bounded:
     """An output whose values its dtype can hold, so that no rounding is allowed for."""
-    return Bounded(values, values.arithmetic.dtype)
+    return Bounded(values, values.arithmetic.dtype, exact=True)
 
 
 def add(a: Ball | Array, b: Ball | Array) -> Ball | Array:
