@@ -19,6 +19,13 @@ def exactly(values: Ball) -> Bounded:
     return Bounded(values, values.arithmetic.dtype, exact=True)
 
 
+def product(x: Ball, y: Ball, z: Ball) -> Ball:
+    """Three factors in any order. In half precision a pair may leave the range on the way."""
+    first, *others = x * y * z, y * z * x, z * x * y
+    rad = np.maximum.reduce([order.rad for order in (first, *others)])
+    return Ball(first.mid, rad, first.arithmetic, limit=first.limit)
+
+
 def add(a: Ball | Array, b: Ball | Array) -> Ball | Array:
     require_pair(a, b)
     return a + b  # integers wrap; on bools it is `or`
@@ -35,11 +42,10 @@ def divide(a: Ball, b: Ball) -> Ball:
 
     def for_divisor(g: Ball) -> Ball:
         # Backward passes form a / b / b or a * b^-2 on the way, and either may leave the range.
-        slope = a * (1 / b.square())
-        return -(g * slope).widened(np.abs(g.mid) * (a / b / b).rad)
+        return -product(g, a, 1 / b.square()).widened(product(g, a / b, 1 / b).rad)
 
     quotient = a / b
-    parents: Parents = [(a, lambda g: g / b), (b, for_divisor)]
+    parents: Parents = [(a, lambda g: g * (1 / b)), (b, for_divisor)]
     quotient = Ball(quotient.mid, quotient.rad, a.arithmetic, parents, limit=quotient.limit)
     # A kernel may multiply by 1 / b, which overflows for the smallest subnormals.
     no_reciprocal = (b.mid != 0) & (np.abs(b.mid) * b.arithmetic.sum_limit < 1)

@@ -58,12 +58,7 @@ def remainder(a: Ball | Array, b: Ball | Array) -> Bounded | Array:
         (a, lambda g: g.undecided_where((rest == 0) | np.isnan(rest))),
         (b, for_divisor),
     ]
-    unsure = _flushed(a, b)
-    if a.arithmetic.flushes:
-        # A subnormal fmod that is read as zero keeps its sign, and is not moved by the divisor.
-        fmod = np.abs(np.fmod(a.mid, b.mid))
-        unsure = unsure | ((fmod > 0) & (fmod < _smallest_normal(a)))
-    return exactly(Ball(rest, 0.0, a.arithmetic, parents).undecided_where(unsure))
+    return exactly(Ball(rest, 0.0, a.arithmetic, parents).undecided_where(_flushed(a, b)))
 
 
 def _require_divisible(a: Ball | Array, b: Ball | Array) -> None:
@@ -73,9 +68,9 @@ def _require_divisible(a: Ball | Array, b: Ball | Array) -> None:
 
 
 def _flushed(a: Ball, b: Ball) -> Array:
-    """Where the target may read an operand as zero, and so land across a jump."""
-    return np.asarray((a.maybe_zero | b.maybe_zero) & ~np.isnan(a.mid) & ~np.isnan(b.mid))
-
-
-def _smallest_normal(x: Ball) -> float:
-    return float_format(x.arithmetic.accumulator).smallest_normal
+    """Where the target may read an operand or their fmod as zero, and so land across a jump."""
+    if not a.arithmetic.flushes:
+        return np.asarray(False)
+    fmod = np.abs(np.fmod(a.mid, b.mid))
+    tiny = (fmod > 0) & (fmod < float_format(a.arithmetic.accumulator).smallest_normal)
+    return np.asarray((tiny | a.maybe_zero | b.maybe_zero) & ~np.isnan(a.mid) & ~np.isnan(b.mid))

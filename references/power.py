@@ -5,7 +5,7 @@ import numpy as np
 from opfuzz.dtypes import Array
 from opfuzz.errors import require
 from opfuzz.references.ball import FUNCTION_ROUNDINGS, Ball, Parents
-from opfuzz.references.elementwise import require_pair
+from opfuzz.references.elementwise import product, require_pair
 from opfuzz.references.rules import dtype_of
 
 
@@ -19,13 +19,11 @@ def power(a: Ball | Array, b: Ball | Array) -> Ball | Array:
 
     def for_base(g: Ball) -> Ball:
         # Some kernels take b * a^b / a, so a^b must be in range too.
-        slope = (b * _power(a, b - 1)).undecided_where(result.unknown | (a.mid == 0) & (b.mid < 1))
-        return g * slope
+        doubtful = result.unknown | ((a.mid == 0) & (b.mid < 1))
+        return product(g, b, _power(a, b - 1)).undecided_where(doubtful)
 
     def for_exponent(g: Ball) -> Ball:
-        # Either of g and log(a) may be multiplied in first.
-        y = result.detached()
-        return (g * y * a.log()).undecided_where((a.mid <= 0) | (y * a.log()).unknown)
+        return product(g, result, a.log()).undecided_where(a.mid <= 0)
 
     result = _power(a, b, [(a, for_base), (b, for_exponent)])
     return result

@@ -17,7 +17,8 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
     return jnp.multiply(a, b)
 
 
-@binds()
+# XLA multiplies by the rounded reciprocal of a broadcast divisor.
+@binds(rounds_steps=True)
 def divide(a: Tensor, b: Tensor) -> Tensor:
     import jax.numpy as jnp
 

@@ -18,6 +18,8 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
     return tf.math.multiply(a, b)
 
 
+# XLA multiplies by the rounded reciprocal of a broadcast divisor.
+@binds(rounds_steps=True, targets=["tf-xla"])
 @binds()
 def divide(a: Tensor, b: Tensor) -> Tensor:
     import tensorflow as tf
