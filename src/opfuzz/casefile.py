@@ -227,7 +227,7 @@ def _read_tensor(name: str, entry: Mapping[str, Any], room: list[int]) -> Array:
     _reserve(name, math.prod(side or 1 for side in shape) * dtype.itemsize, room)
     if "zlib" in entry:
         packed = base64.b64decode(entry["zlib"])
-        raw = zlib.decompressobj().decompress(packed, count * dtype.itemsize + 1)
+        raw = zlib.decompressobj().decompress(packed, (count + 1) * dtype.itemsize)
         values = np.frombuffer(bytearray(raw[: len(raw) // dtype.itemsize * dtype.itemsize]), dtype)
     elif is_float(entry["dtype"]):
         values = cast([float(value) for value in entry["values"]], entry["dtype"])

@@ -1,5 +1,6 @@
 """Starting a template process, and asking it for workers."""
 
+import fcntl
 import os
 import select
 import socket
@@ -22,7 +23,9 @@ _DEFAULTS = {
 
 
 def new_log() -> IO[bytes]:
-    return tempfile.TemporaryFile("ab+", buffering=0)
+    log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)  # so that truncating it rewinds the writers
+    return log
 
 
 def tail(log: IO[bytes], most: int = 8000) -> str:

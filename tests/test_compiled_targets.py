@@ -1,0 +1,31 @@
+"""Compiled targets really compile, once for each shape."""
+
+import numpy as np
+import pytest
+
+from opfuzz.case import Case
+from opfuzz.routines.calls import forward
+from opfuzz.settings import Settings
+from opfuzz.targets import built_in_targets
+from opfuzz.worker.pool import shared_pool
+from support import needs
+
+
+def compilations(runtime):
+    return runtime.compilations
+
+
+@pytest.mark.parametrize(
+    "name", ["jax-jit", "tf-graph", "tf-xla", pytest.param("torch-compile", marks=pytest.mark.slow)]
+)
+def test_ten_shapes_compile_ten_times(name):
+    target = built_in_targets()[name]
+    needs(*target.requires)
+    shared_pool().begin(Settings())
+    worker = shared_pool().worker(target)
+    worker.stop()
+    for length in range(2, 12):
+        for value in (1, 2, 3):
+            case = Case("exp", {"x": np.full(length, value, np.float32)})
+            np.testing.assert_allclose(worker.call(forward, {"case": case})[0], np.e**value, 1e-5)
+    assert worker.call(compilations, {}) == 10

@@ -1,0 +1,64 @@
+"""Crashes, hangs and flaky failures are findings like any other."""
+
+import pytest
+
+from support import ROOT, new_findings, search
+
+BROKEN = ROOT / "tests/kernels/broken.py"
+
+
+def findings_of(kernel, **options):
+    return new_findings(search("softmax", kernel, source=BROKEN, **{"examples": 400, **options}))
+
+
+@pytest.mark.parametrize(("kernel", "signal"), [("segfaults", "SIGSEGV"), ("aborts", "SIGABRT")])
+def test_a_crash_shrinks_and_names_its_signal(kernel, signal):
+    (finding,) = findings_of(kernel)
+    assert (finding.failure.kind, finding.stored.case.elements) == ("crash", 41)
+    assert signal in finding.text
+
+
+def test_the_workers_stderr_is_shown_as_text():
+    (finding,) = findings_of("segfaults")
+    assert r"about to read \x1b[31maddress 0" in finding.text
+
+
+def test_a_hang_shrinks_and_shows_where_it_is_stuck():
+    (finding,) = findings_of("hangs")
+    assert (finding.failure.kind, finding.stored.case.elements) == ("hang", 5)
+    assert "in hangs" in finding.text
+
+
+def test_a_memory_blow_up_shrinks():
+    (finding,) = findings_of("blows_up", memory=200)
+    assert (finding.failure.kind, finding.stored.case.elements) == ("out-of-memory", 5)
+
+
+def test_a_flaky_failure_comes_with_its_rate():
+    (finding,) = findings_of("sometimes")
+    assert "comes only sometimes" in finding.text or finding.stored.history
+
+
+def test_a_failure_that_needs_an_earlier_call_keeps_that_call():
+    finding = findings_of("stale_cache")[0]
+    assert len(finding.stored.history) == 1
+
+
+def test_two_causes_give_two_findings_and_one_gives_one():
+    findings = findings_of("two_causes", examples=800, first=False)
+    assert sorted(finding.failure.kind for finding in findings) == ["raised", "wrong-value"]
+
+
+def test_a_seed_gives_the_same_cases():
+    first, again, other = (search("softmax", "torch", seed=s, no_known=False) for s in (5, 5, 6))
+    assert first.counts == again.counts != other.counts
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("seed", range(10))
+def test_the_dropped_tail_is_found_and_shrunk_to_129_elements(seed, dtype):
+    example = ROOT / "examples/blocked_softmax.py"
+    result = search(
+        "softmax", "blocked_softmax", source=example, examples=2000, seed=seed, dtypes=[dtype]
+    )
+    assert result.findings[0].stored.case.elements == 129

@@ -1,0 +1,88 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opfuzz import casefile
+from opfuzz.case import Case
+from opfuzz.errors import OpfuzzError
+from opfuzz.failure import Failure
+from opfuzz.known_bugs import SHIPPED, known_bugs
+from opfuzz.known_bugs.predicate import holds
+from opfuzz.targets import built_in_targets
+from support import ROOT, new_findings, run_cli, search, write
+
+BROKEN = ROOT / "tests/kernels/broken.py"
+CASE = Case("softmax", {"x": np.array([[1, np.inf], [3, 4]], np.float32)}, {"axis": -1})
+
+
+@pytest.mark.parametrize("bug", known_bugs(), ids=lambda bug: bug.id)
+def test_a_shipped_bug_covers_its_own_case_file(bug):
+    stored = casefile.load(Path(bug.case))
+    assert bug.covers(stored.case.op, stored.target, stored.property)
+    assert bug.explains(stored.case, stored.failure)
+    assert not bug.avoid or bug.explains(stored.case, None)
+    assert set(bug.target) <= set(built_in_targets())
+
+
+def test_every_shipped_case_file_belongs_to_a_bug():
+    assert {Path(bug.case) for bug in known_bugs()} == set(SHIPPED.glob("*.json"))
+
+
+@pytest.mark.parametrize(
+    ("when", "expected"),
+    [
+        ("x.shape[axis] == 2 and x.has_inf and not x.has_nan", True),
+        ("x[:, 0].max == 3 and x.at(index) == inf", True),
+        ("isnan(got) and all(t.dtype == 'float32' for t in tensors)", True),
+        ("x.shape[5] > 0", False),
+        ("x.half", False),
+    ],
+)
+def test_predicates(when, expected):
+    failure = Failure("wrong-value", "", facts={"got": np.nan, "index": [0, 1]})
+    assert holds(when, CASE, failure) is expected
+
+
+@pytest.mark.parametrize("when", ["open('f', 'w')", "x._values", "message.format", "x.shap", "1 +"])
+def test_a_predicate_reaches_nothing_but_facts(when):
+    with pytest.raises(ValueError):
+        holds(when, CASE, None)
+
+
+def own_bug(folder, when="x.size == 0", key="reason"):
+    casefile.save(casefile.CaseFile(case=CASE), folder / "case.json")
+    text = f"""
+        [[bug]]
+        id = "no-rows"
+        op = "softmax"
+        target = "two_causes"
+        kind = "raised"
+        when = "{when}"
+        {key} = "It divides by the number of rows."
+        case = "case.json"
+        """
+    return str(write(folder / "known.toml", text))
+
+
+def test_the_search_goes_on_past_a_users_known_bug(tmp_path):
+    options = {"source": BROKEN, "examples": 800, "first": False, "known": [own_bug(tmp_path)]}
+    result = search("softmax", "two_causes", **options)
+    assert [finding.id for finding in result.findings if finding.known] == ["no-rows"]
+    assert [finding.failure.kind for finding in new_findings(result)] == ["wrong-value"]
+    assert len(new_findings(search("softmax", "two_causes", no_known=True, **options))) == 2
+
+
+def test_a_bug_that_no_longer_shows_is_reported(tmp_path):
+    known = own_bug(tmp_path)
+    casefile.save(casefile.CaseFile(case=CASE, target="two_causes"), tmp_path / "case.json")
+    flags = ["--target=two_causes", "--property=parity", "--examples=1", "--json=run.json"]
+    run_cli("run", BROKEN, "--known", known, *flags, cwd=tmp_path)
+    notes = json.loads((tmp_path / "run.json").read_text())["notes"]
+    assert "the known bug no-rows no longer reproduces" in notes
+
+
+def test_a_misspelt_key_names_the_nearest(tmp_path):
+    with pytest.raises(OpfuzzError, match="nearest is 'reason'"):
+        known_bugs(own_bug(tmp_path, key="raeson"))
