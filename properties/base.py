@@ -34,6 +34,8 @@ class Property:
     """Adds what it needs to a valid case, such as layouts. None passes the case over."""
     smaller: Callable[[Case], Iterable[Case]] = lambda case: ()
     """Simpler variants of what it added."""
+    guided: Callable[[Case, Failure], Iterable[Case]] = lambda case, failure: ()
+    """Simpler variants that the failure points to, such as a history cut at the failing step."""
     render: Callable[[Case], Iterable[str]] = lambda case: ()
     """Lines that show what it added."""
     traits: Callable[[Case], Iterable[str]] = lambda case: ()

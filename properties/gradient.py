@@ -14,7 +14,7 @@ from opfuzz.op import KernelOp, Op
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import judge, judge_tensor
 from opfuzz.properties.layout import why_contiguous_only, with_drawn_layouts
-from opfuzz.references.expected import AnyOf, Bounded
+from opfuzz.references.expected import AnyOf, Bounded, differentiable_outputs
 from opfuzz.routines.calls import backward
 from opfuzz.scripts import forward_script, gradient_script
 from opfuzz.strategies.values import Generator, choose
@@ -23,7 +23,7 @@ from opfuzz.target import Target
 
 def gradients_match_reference(bench: Bench, case: Case) -> list[Failure]:
     expected = bench.expect(case)
-    names, cotangents = _names(bench, case), _cotangents(case, expected)
+    names, cotangents = differentiable_tensors(bench, case), cotangents_for(case, expected)
     if not names or not cotangents:
         raise Unsupported("the call has no float input or output")
     layout = case.plan.get("cotangent_layout", "")
@@ -44,7 +44,7 @@ def gradients_match_reference(bench: Bench, case: Case) -> list[Failure]:
     ]
 
 
-def _names(bench: Bench, case: Case) -> list[str]:
+def differentiable_tensors(bench: Bench, case: Case) -> list[str]:
     declared = bench.binding.differentiable
     return [
         name
@@ -64,18 +64,18 @@ def cotangent(shape: Shape, dtype: str, pattern: int, broadcast: bool = False) -
     return cast(values if pattern else np.ones(place.shape), dtype).reshape(shape)
 
 
-def _cotangents(case: Case, expected: Sequence[Bounded | Array] | AnyOf) -> list[Array]:
+def cotangents_for(case: Case, expected: Sequence[Bounded | Array] | AnyOf) -> list[Array]:
     pattern = case.plan.get("cotangent", 1)
     broadcast = case.plan.get("cotangent_layout") == "broadcast"
     return [
         cotangent(output.ball.shape, output.dtype, pattern + index * bool(pattern), broadcast)
-        for index, output in enumerate(() if isinstance(expected, AnyOf) else expected)
+        for index, output in enumerate(differentiable_outputs(expected))
         if isinstance(output, Bounded) and is_float(output.dtype)
     ]
 
 
 def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
-    if not _names(bench, case):
+    if not differentiable_tensors(bench, case):
         return None
     case = case.with_plan(cotangent=choose(rng, (0, 1, 2, 3)))
     if why_contiguous_only(bench.op, bench.target):
@@ -105,9 +105,11 @@ def _render(case: Case) -> list[str]:
 def _script(bench: Bench, case: Case, failure: Failure) -> str | None:
     if failure.facts.get("output", "").startswith("out"):
         return forward_script(bench, case, failure)
-    cotangents = _cotangents(case, bench.expect(case))
+    cotangents = cotangents_for(case, bench.expect(case))
     layout = case.plan.get("cotangent_layout", "")
-    return gradient_script(bench, case, failure, _names(bench, case), cotangents, layout)
+    return gradient_script(
+        bench, case, failure, differentiable_tensors(bench, case), cotangents, layout
+    )
 
 
 def _refuses(op: Op, target: Target) -> str | None:

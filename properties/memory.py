@@ -14,7 +14,7 @@ from opfuzz.failure import Failure, TargetFailed, gist
 from opfuzz.op import Op
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import identical, judge, judge_tensor
-from opfuzz.properties.gradient import _cotangents, _names
+from opfuzz.properties.gradient import cotangents_for, differentiable_tensors
 from opfuzz.properties.layout import why_contiguous_only, with_drawn_layouts
 from opfuzz.properties.memory_scripts import guarded_script, spread_script
 from opfuzz.references.expected import Expected
@@ -49,8 +49,8 @@ class _GuardedCall:
         self._bench, self._case, self._expected = bench, case, expected
         self.poison = case.plan["poison"] if case.plan.get("poison") in POISONS else POISONS[0]
         wanted = case.plan.get("backward") and _differentiates(bench, case)
-        self.cotangents = _cotangents(case, expected) if wanted else []
-        self.names = _names(bench, case) if self.cotangents else []
+        self.cotangents = cotangents_for(case, expected) if wanted else []
+        self.names = differentiable_tensors(bench, case) if self.cotangents else []
 
     def run(self, regions: Sequence[str] | None = None) -> Any:
         """`regions` are poisoned and the others hold zeros; None poisons all."""
@@ -163,7 +163,7 @@ def _spreadable(case: Case) -> list[tuple[str, int]]:
 
 def _differentiates(bench: Bench, case: Case) -> bool:
     # Only PyTorch has both views and a backward pass.
-    return bench.target.differentiates and bool(_names(bench, case))
+    return bench.target.differentiates and bool(differentiable_tensors(bench, case))
 
 
 def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:

@@ -32,9 +32,17 @@ class AnyOf:
     """Why these outputs are wrong, in one line; None if they are right."""
     same_shape: bool = True
     """Whether every right answer has the example's shapes."""
+    floats: Sequence[Ball] = ()
+    """Its float outputs, where they are the same in every right answer and have a gradient."""
 
 
 Output: TypeAlias = Bounded | Array
 """A plain array is exact: its dtype and every value are required. NaN equals NaN, and 0 is -0."""
 
 Expected: TypeAlias = Sequence[Output] | AnyOf
+
+
+def differentiable_outputs(expected: Expected) -> Sequence[Output]:
+    if isinstance(expected, AnyOf):
+        return [Bounded(ball, ball.arithmetic.dtype) for ball in expected.floats]
+    return expected

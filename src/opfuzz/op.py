@@ -15,7 +15,7 @@ from opfuzz.errors import require
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.autodiff import gradients
 from opfuzz.references.ball import Ball
-from opfuzz.references.expected import AnyOf, Bounded, Expected
+from opfuzz.references.expected import AnyOf, Bounded, Expected, differentiable_outputs
 from opfuzz.strategies.invalid import Break
 from opfuzz.strategies.recipe import Recipe
 
@@ -130,8 +130,7 @@ class KernelOp(Op):
         for ball in inputs:
             ball.tracked = True
         with np.errstate(all="ignore"):
-            outputs = self._outputs(case, arguments)
-            assert not isinstance(outputs, AnyOf), "a differentiable op returns Balls"
+            outputs = differentiable_outputs(self._outputs(case, arguments))
             balls = [output.ball for output in outputs if isinstance(output, Bounded)]
             seeds = [b.exact(c.astype(np.float64)) for b, c in zip(balls, cotangents, strict=True)]
             found = gradients(balls, seeds, inputs)

@@ -14,6 +14,7 @@ from opfuzz.dtypes import Array, dtype_name, is_float
 from opfuzz.failure import Failure
 from opfuzz.layout import Layout, geometry
 from opfuzz.source import source_of as source_of
+from opfuzz.targets.torch import autotune
 
 _STORAGE = """
 def storage(values, strides, offset):
@@ -112,6 +113,7 @@ def program(bench: Bench, failure: Failure, body: str, **cases: Case) -> str | N
         _user_kernel(bench) if target.source else _built_in_kernel(bench.binding.function),
         _STORAGE if "storage(" in target.script else "",
         target.script,
+        autotune.script(failure.facts),
         _OUTPUTS,
         *lists,
         body,

@@ -98,6 +98,8 @@ class Target:
     threaded: bool = False
     """Its thread count can change from case to case."""
     differentiates: bool = False
+    unforkable: str | None = None
+    """Where its makers say that a process which has used it cannot fork workers that use it."""
     source: str | None = None
     """The user's file that defines it."""
     own_op: "Callable[[], Op] | None" = None

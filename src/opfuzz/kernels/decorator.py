@@ -135,6 +135,8 @@ def kernel(
             ops=[binding],
             script=f"{adapter}{base.script}",
             device=device,
+            # Where a file imports torch for another framework's kernel, each restart would too.
+            preload=["torch"] if "torch" in inspect.stack(0)[1].frame.f_globals else [],
             timeout=timeout or base.timeout,
             flushes=base.flushes if flushes is None else flushes,
             source=source,

@@ -85,7 +85,7 @@ def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> R
             op.check_signature(case)
         if stored.history or stored.tries > 1 or not target.slow:
             trial.afresh(stored.history)
-        attempts = (trial.all_failures(case) for _ in range(stored.tries))
+        attempts = (trial.all_failures(case, exhaustive=True) for _ in range(stored.tries))
         failures = next(filter(None, attempts), ())
     except Unsupported as reason:
         return Replayed(path, cell, "unsupported", str(reason))

@@ -44,6 +44,7 @@ class Shrinker:
             before = None
             while before is not self.case:
                 before = self.case
+                self._exhaust(lambda case: claim.guided(case, self.failure))
                 self._exhaust(lambda case: variants.without_traits(case, bench.op, bench.dtypes))
                 self._exhaust(claim.smaller)
                 self._exhaust(bench.op.smaller)

@@ -12,6 +12,7 @@ from opfuzz.case import Case
 from opfuzz.errors import Unsupported
 from opfuzz.op import Op
 from opfuzz.search.trial import Trial
+from opfuzz.search.tuning import with_configuration
 from opfuzz.strategies.draws import draw_many
 from opfuzz.strategies.recipe import Recipe, like
 from opfuzz.strategies.values import choose
@@ -49,7 +50,7 @@ class Stream:
         # Floats are where kernels differ, and an op may have five integer types.
         self._dtypes = [*dtypes, *(d for d in dtypes if "float" in d and d != "float64")]
         self._fixed = [] if lane else [like(case) for case in starts]
-        if not lane and trial.property.name == "parity":
+        if not lane and trial.property.name in ("parity", "soak"):
             self._fixed += [make(dtype) for dtype in dtypes for make in bench.op.workloads]
         self._plans: tuple[int, list[dict[str, object]]] = (-1, [])
 
@@ -103,6 +104,6 @@ class Stream:
             )
             try:
                 if prepared := claim.prepare(bench, case, choices):
-                    yield prepared
+                    yield with_configuration(bench, prepared, choices)
             except Unsupported as reason:
                 yield reason

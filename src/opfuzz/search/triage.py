@@ -34,7 +34,9 @@ class Confirmed:
     @property
     def tries(self) -> int:
         """Enough runs to see it 99 times in 100."""
-        return math.ceil(5 * self.rate[1] / self.rate[0]) if self.rate else 1
+        if self.rate:
+            return math.ceil(5 * self.rate[1] / self.rate[0])
+        return int(self.failure.facts.get("tries", 1))  # from a property that measures its own rate
 
 
 class Triage:
@@ -81,6 +83,8 @@ class Triage:
                 return Confirmed(case, again)
             if all(self._again(case, failure) for _ in range(3)):
                 return Confirmed(case, again)
+        elif self._trial.property.slow:
+            pass  # each of its cases starts in a fresh process, so earlier ones cannot matter
         elif history and (after := self._after(history, case, failure)):
             return after
         return self._sometimes(case, failure, seen=again)

@@ -11,6 +11,7 @@ from opfuzz.known_bugs import KnownBug, known_bugs
 from opfuzz.properties.base import Property
 from opfuzz.search.cells import resolve
 from opfuzz.search.slice import Cell
+from opfuzz.search.tuning import in_each_configuration
 from opfuzz.worker.pool import WorkerPool
 
 STALLS = ("hang", "out-of-memory")
@@ -28,8 +29,11 @@ class Trial:
         op, target, claim = resolve(cell)
         return cls(cell, Bench(op, target, pool, pool.settings), claim)
 
-    def all_failures(self, case: Case) -> Sequence[Failure]:
+    def all_failures(self, case: Case, exhaustive: bool = False) -> Sequence[Failure]:
         """Raises Unsupported or InvalidCall for a case that cannot be judged."""
+        return in_each_configuration(self.bench, case, self._check, exhaustive)
+
+    def _check(self, case: Case) -> Sequence[Failure]:
         self.bench.pool.check_time()
         try:
             return self.property.check(self.bench, case)

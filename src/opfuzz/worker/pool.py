@@ -66,7 +66,13 @@ class WorkerPool:
         return worker
 
     def _ready_launcher(self, target: Target, python: str | None, modules: list[str]) -> Launcher:
-        key = (python, tuple(target.requires), tuple(sorted(target.environment.items())))
+        # A user's file may configure a module, such as Triton, that a built-in target imports.
+        key = (
+            python,
+            target.keywords,
+            tuple(target.requires),
+            tuple(sorted(target.environment.items())),
+        )
         if key in self._launchers and not self._launchers[key].alive:
             self._launchers.pop(key).close()
         if key not in self._launchers:

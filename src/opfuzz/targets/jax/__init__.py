@@ -42,6 +42,7 @@ JAX = Target(
     timeout=20,
     flushes=True,
     differentiates=True,
+    unforkable="JAX warns at os.fork() that it is multithreaded and will likely deadlock",
 )
 
 TARGETS = [

@@ -37,6 +37,7 @@ TF = Target(
     timeout=10,
     flushes=True,
     differentiates=True,
+    unforkable="TensorFlow's runtime is not fork-safe (tensorflow/tensorflow#2448)",
 )
 
 TARGETS = [
