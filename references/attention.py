@@ -7,6 +7,7 @@ import numpy as np
 from opfuzz.dtypes import Array, float_format
 from opfuzz.errors import require
 from opfuzz.references.ball import FUNCTION_ROUNDINGS, Ball, Parents
+from opfuzz.references.matmul import as_factor
 from opfuzz.references.rules import require_floats, require_rank
 
 
@@ -22,7 +23,7 @@ def attention(q: Ball, k: Ball, v: Ball, *, is_causal: bool, scale: float | None
 
     queries, keys = q.shape[2], k.shape[2]
     visible = np.tri(queries, keys, 0 if is_causal else keys, dtype=bool)
-    scores, values = _scores(q, k, float(factor)), v.detached()
+    scores, values = _scores(q, as_factor(k), float(factor)), as_factor(v.detached())
     weights = _weights(scores, visible)
     out = _mix(weights, values, visible)
 
@@ -43,7 +44,7 @@ def _scores(q: Ball, k: Ball, scale: float) -> Ball:
     scores = (q * scale).stored() @ columns.widened(q.arithmetic.underflow / min(scale, 1))
     rows, columns_size = (np.where(np.isfinite(x.mid), np.abs(x.mid), 0.0) for x in (q, columns))
     # Twice leaves room for the factor log2(e) of a kernel that calls exp2.
-    limit = q.arithmetic.sum_limit / (2 * max(scale, 1))
+    limit = q.arithmetic.step_limit / (2 * max(scale, 1))
     overflows = (rows @ columns_size > limit) | (columns_size > limit).any(-2, keepdims=True)
     stored_limit = float_format(q.arithmetic.dtype).largest / (2 * scale)
     overflows |= (rows > stored_limit).any(-1, keepdims=True)
@@ -56,12 +57,13 @@ def _weights(scores: Ball, visible: Array) -> Ball:
     Step-by-step bounds would give up on large scores. These use that weights add up to one, so
     a row whose best key is beyond doubt stays decided.
     """
-    roundoff = scores.arithmetic.roundoff
+    roundoff, step_roundoff = scores.arithmetic.roundoff, scores.arithmetic.step_roundoff
     usable = np.isfinite(scores.mid) & ~scores.unknown
     mid = np.where(visible, np.where(usable, scores.mid, 0.0), -np.inf)
     reach = np.where(usable, scores.rad + FUNCTION_ROUNDINGS * roundoff * scores.magnitude, 0.0)
     top = mid.max(-1, keepdims=True)
     mid = mid - top
+    reach = reach + np.where(visible, -mid, 0.0) * step_roundoff
     weights = np.exp(mid)
     weights /= weights.sum(-1, keepdims=True)
     high = np.minimum(np.exp(mid + reach - _logsumexp(mid - reach)), 1.0)
@@ -70,6 +72,7 @@ def _weights(scores: Ball, visible: Array) -> Ball:
     # Weights that fail to add up: the shift may be a rounded logsumexp, and each key rounds an
     # online softmax's sum and rescales it.
     drift = roundoff * (FUNCTION_ROUNDINGS * (np.abs(top) + 4) + 2 * scores.shape[-1])
+    drift = drift + 3 * step_roundoff
     rad = np.maximum(high - weights, weights - low) + high * np.expm1(drift)
     rad = rad + scores.arithmetic.underflow
 

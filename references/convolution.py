@@ -5,6 +5,7 @@ import numpy as np
 from opfuzz.dtypes import Array, Shape
 from opfuzz.errors import require
 from opfuzz.references.ball import Ball, Parents
+from opfuzz.references.matmul import as_factor
 from opfuzz.references.rules import require_floats, require_rank
 from opfuzz.references.windows import OUTSIDE, Pair, inverted, read, require_pairs, window_pixels
 
@@ -73,13 +74,13 @@ def conv_transpose2d(
 def _require_layer(
     x: Ball, weight: Ball, bias: Ball, stride: Pair, padding: Pair, dilation: Pair, groups: int
 ) -> None:
+    require(type(groups) is int and groups > 0, "groups must be a positive int")
     require_floats(x, weight, bias)
     require_rank("x", x, 4)
     require_rank("weight", weight, 4)
     require(0 not in (*x.shape[1:], *weight.shape), "only the batch may be empty")
     require_pairs(1, stride=stride, dilation=dilation)
     require_pairs(0, padding=padding)
-    require(type(groups) is int and groups > 0, "groups must be a positive int")
 
 
 def _suits_winograd(kernel: Shape, stride: Pair, dilation: Pair) -> bool:
@@ -91,7 +92,8 @@ def _layer(x: Ball, filters: Ball, bias: Ball, table: Array, size: Shape, winogr
     groups, taps, inputs, outputs = filters.shape
     batch, _, height, width = x.shape
     pixels = x.reshape((batch, groups, inputs, height * width)).swapaxes(0, 1).swapaxes(2, 3)
-    sums = _correlate(pixels, filters, table, winograd).swapaxes(2, 3).swapaxes(0, 1)
+    sums = _correlate(as_factor(pixels), as_factor(filters), table, winograd)
+    sums = sums.swapaxes(2, 3).swapaxes(0, 1)
     # A kernel may start its sum from the bias, where each term rounds it and may overflow it.
     arithmetic = x.arithmetic
     start = bias.widened(taps * inputs * arithmetic.roundoff * bias.magnitude)

@@ -1,6 +1,6 @@
 """Calls of conv2d and conv_transpose2d."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
@@ -11,8 +11,8 @@ from opfuzz.strategies.windows import BATCHES, large_images, pairs, trimmed
 
 # Libraries choose a kernel by these classes of layer, so each gets its share.
 _PLANS = (
-    *("small", "channels", "image", "blocked", "depthwise", "small", "channels", "image") * 4,
-    *("small", "small", "blocked", "large"),
+    *("small", "channels", "image", "blocked", "depthwise", "depthwise", "channels", "image") * 4,
+    *("small", "small", "small", "small", "blocked", "large"),
 )
 _KERNELS = pairs((3, 1, 3, 2, 3, 1, 5, 3, 4, 7))
 _STRIDES = pairs((1, 2, 1, 1, 2, 3, 1, 4))
@@ -55,7 +55,7 @@ def _sizes(draw: st.DrawFn) -> tuple[dict[str, int], list[str]]:
     groups = draw(st.sampled_from((1, 1, 2, 1, 1, 3, 2, 4)))
     if plan == "depthwise":
         groups = draw(st.one_of(short_sides(), long_sides(130)))
-        channels: Shape = (1, draw(st.sampled_from((1, 2, 1, 3))))
+        channels: Shape = (1, draw(st.sampled_from((1, 2, 3, 1, 2, 4))))
     elif plan == "channels":
         channels = draw(sides(2, budget=600, empty=False))
     else:
@@ -102,8 +102,27 @@ def _layers(draw: st.DrawFn, *, transposed: bool) -> _Layer:
 
 
 @st.composite
+def _one_window_across(draw: st.DrawFn, layer: _Layer, axis: int) -> _Layer:
+    """Kernels fold an output side of 1 away, and with it a stride that is then never taken."""
+
+    def put(pair: Shape, value: int) -> Shape:
+        return (pair[0], value) if axis else (value, pair[1])
+
+    stride = draw(st.sampled_from((2, 1, 3, 2, 4)))
+    return replace(
+        layer,
+        image=put(layer.image, layer.span(axis) + draw(st.integers(0, stride - 1))),
+        stride=put(layer.stride, stride),
+        padding=put(layer.padding, 0),
+    )
+
+
+@st.composite
 def conv2d(draw: st.DrawFn, dtype: str) -> Recipe:
     layer = draw(_layers(transposed=False))
+    axis = draw(st.sampled_from((None, 1, None, 0, 1, None)))
+    if axis is not None and layer.image[axis] < 16:
+        layer = draw(_one_window_across(layer, axis))
     least = [layer.span(axis) - 2 * layer.padding[axis] for axis in (0, 1)]
     image = tuple(n if n >= m else m + n - 1 for n, m in zip(layer.image, least, strict=True))
     weight = (layer.groups * layer.outputs, layer.inputs)

@@ -33,10 +33,11 @@ def _fewer_channels(case: Case) -> Iterator[Case]:
             )
 
 
-def _image_too_small(case: Case, rng: Generator) -> Case | None:
-    span = case.attrs["dilation"][1] * (case.tensors["weight"].shape[3] - 1) + 1
-    width = span - 2 * case.attrs["padding"][1] - 1
-    return case.with_tensors(x=case.tensors["x"][..., :width]) if width > 0 else None
+def _kernel_too_wide(case: Case, rng: Generator) -> Case | None:
+    padded = case.tensors["x"].shape[3] + 2 * case.attrs["padding"][1]
+    width = (padded - 1) // case.attrs["dilation"][1] + 2
+    weight = case.tensors["weight"][..., :1]
+    return case.with_tensors(weight=weight.repeat(width, 3)) if width < 100 else None
 
 
 _BREAKS = (
@@ -56,7 +57,7 @@ OPS = [
         name="conv2d",
         recipes=calls.conv2d,
         reference=conv2d,
-        breaks=[*_BREAKS, Break("size", "x", _image_too_small)],
+        breaks=[*_BREAKS, Break("size", "weight", _kernel_too_wide)],
         differentiable=["x", "weight", "bias"],
         sides=lambda case: [{"x": 1, "weight": 1}, {"weight": 0, "bias": 0}],
         smaller=_fewer_channels,

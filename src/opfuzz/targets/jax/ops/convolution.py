@@ -5,7 +5,12 @@ from opfuzz.target import Tensor, binds
 Pair = tuple[int, int]
 
 
-@binds(accepts={"value:padding": "negative padding crops"})
+@binds(
+    accepts={
+        "value:padding": "negative padding crops",
+        "size:weight": "XLA gives an empty result where no window fits",
+    }
+)
 def conv2d(
     x: Tensor,
     weight: Tensor,

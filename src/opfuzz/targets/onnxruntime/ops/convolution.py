@@ -1,5 +1,6 @@
 """conv2d and conv_transpose2d."""
 
+from opfuzz.case import Case
 from opfuzz.target import Tensor, binds
 from opfuzz.targets.onnxruntime.node import run_node
 
@@ -28,7 +29,12 @@ def conv2d(
     )
 
 
-@binds()
+def _output_padding_past_stride(case: Case) -> str | None:
+    past = any(case.attrs["output_padding"][a] >= case.attrs["stride"][a] for a in (0, 1))
+    return "ConvTranspose takes no output padding of a stride or more" if past else None
+
+
+@binds(refuses=_output_padding_past_stride)
 def conv_transpose2d(
     x: Tensor,
     weight: Tensor,

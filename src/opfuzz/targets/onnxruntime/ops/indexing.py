@@ -1,5 +1,6 @@
 """gather, scatter_add, pad and concat."""
 
+from opfuzz.dtypes import ALL, HALVES
 from opfuzz.target import Tensor, binds
 from opfuzz.targets.onnxruntime.node import run_node
 from opfuzz.targets.padding import widths_by_axis
@@ -10,12 +11,13 @@ def gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     return run_node("GatherElements", [x, index], axis=axis)
 
 
-@binds()
+# Its kernel says that it cannot add in half precision.
+@binds(dtypes=[dtype for dtype in ALL if dtype not in HALVES])
 def scatter_add(x: Tensor, index: Tensor, src: Tensor, *, axis: int) -> Tensor:
     return run_node("ScatterElements", [x, index, src], axis=axis, reduction="add")
 
 
-@binds()
+@binds(accepts={"size:pad": "ONNX sets no limit on the widths"})
 def pad(x: Tensor, *, pad: tuple[int, ...], mode: str, value: float) -> Tensor:
     import numpy as np
 

@@ -5,8 +5,10 @@ from opfuzz.targets.onnxruntime.node import run_node
 
 Pair = tuple[int, int]
 
+_NO_WINDOW = {"size:kernel_size": "its formula for the size may give 0"}
 
-@binds()
+
+@binds(accepts=_NO_WINDOW)
 def max_pool2d(
     x: Tensor, *, kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
 ) -> Tensor:
@@ -21,7 +23,7 @@ def max_pool2d(
     )
 
 
-@binds()
+@binds(accepts=_NO_WINDOW)
 def avg_pool2d(
     x: Tensor,
     *,

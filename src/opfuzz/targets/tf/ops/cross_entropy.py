@@ -11,7 +11,12 @@ def _more_than_a_loss_per_row(case: Case) -> str | None:
     return None
 
 
-@binds(refuses=_more_than_a_loss_per_row, accepts={"value": "the op has no such arguments"})
+# It widens float16 to float32, and computes in bfloat16 step by step.
+@binds(
+    rounds_steps=True,
+    refuses=_more_than_a_loss_per_row,
+    accepts={"value": "the op has no such arguments"},
+)
 def cross_entropy(
     logits: Tensor, target: Tensor, *, reduction: str, ignore_index: int, label_smoothing: float
 ) -> Tensor:

@@ -35,6 +35,8 @@ def scatter_add(x: Tensor, index: Tensor, src: Tensor, *, axis: int) -> Tensor:
 def _no_such_padding(case: Case) -> str | None:
     if case.attrs["mode"] not in ("constant", "reflect"):
         return "tf.pad neither replicates nor wraps"
+    if case.attrs["mode"] == "reflect" and case.tensors["x"].size == 0:
+        return "tf.pad wants each reflection, even of width 0, shorter than its axis"
     return "tf.pad does not crop" if min(case.attrs["pad"]) < 0 else None
 
 

@@ -8,6 +8,8 @@ from opfuzz.targets.padding import pooling_widths
 
 Pair = tuple[int, int]
 
+_NO_WINDOW = {"size:kernel_size": "its formula for the size may give 0"}
+
 
 def named_padding(
     image: Sequence[int], kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
@@ -24,7 +26,7 @@ def named_padding(
     return "SAME"
 
 
-@binds()
+@binds(accepts=_NO_WINDOW)
 def max_pool2d(
     x: Tensor, *, kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
 ) -> Tensor:
@@ -44,7 +46,7 @@ def _neither_valid_nor_same(case: Case) -> str | None:
     return None if named else "avg_pool2d takes only VALID and SAME padding"
 
 
-@binds(refuses=_neither_valid_nor_same)
+@binds(refuses=_neither_valid_nor_same, accepts=_NO_WINDOW)
 def avg_pool2d(
     x: Tensor,
     *,
