@@ -1,0 +1,234 @@
+"""parity, for models: each layer is right, and an ordinary run ends the same way."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from opfuzz.bench import Bench
+from opfuzz.case import Case
+from opfuzz.dtypes import Array
+from opfuzz.errors import OpfuzzError, Unsupported
+from opfuzz.failure import Failure, TargetFailed
+from opfuzz.properties.base import Property
+from opfuzz.properties.compare import difference
+from opfuzz.properties.model_layers import judge_layer
+from opfuzz.registry import find_target
+from opfuzz.scripts import assertion
+from opfuzz.strategies.values import Generator
+from opfuzz.targets.tflite import BASELINE, OPTIMISED, is_micro
+from opfuzz.targets.tflite.describe import name_of_layer
+from opfuzz.targets.tflite.model import Model, model_of, with_file
+from opfuzz.targets.tflite.reading import cut
+from opfuzz.targets.tflite.runtime import delegation, outputs_of, trace
+from opfuzz.targets.tflite.script import model_script
+from opfuzz.worker.pool import WorkerPool
+
+_LACKS_OP = re.compile(r"registration from op code|Didn't find op|unresolved custom op")
+_LACKS_FORM = re.compile(r"not (currently |yet )?supported|unsupported|only .*support", re.I)
+_CONVERTER_SECONDS = 120
+
+
+class Run(NamedTuple):
+    failures: list[Failure]
+    preserved: Mapping[int, Array] = {}
+    ordinary: Mapping[int, Array] = {}
+    """These two hold tensors by their index: all of one run, and the outputs of another."""
+
+
+def layers_match_reference(bench: Bench, case: Case) -> list[Failure]:
+    return judged_run(bench, case, model_of(case)).failures
+
+
+def judged_run(bench: Bench, case: Case, model: Model) -> Run:
+    try:
+        traced = bench.call(
+            trace,
+            model=model.data,
+            arena=model.arena,
+            inputs=model.inputs,
+            tensors=model.results,
+            outputs=len(model.graph["outputs"]),
+            threads=case.threads,
+        )
+    except TargetFailed as failed:
+        return Run([_stopped(bench, case, model, failed.failure)])
+    seen = dict(zip(model.graph["inputs"], model.inputs, strict=True))
+    seen |= zip(model.results, traced["tensors"], strict=True)
+    ordinary = dict(zip(model.graph["outputs"], traced["outputs"], strict=True))
+    failures = _judge_layers(bench, model, seen, traced["delegated"])
+    return Run(failures or _ordinary_run_agrees(bench, case, model, seen, ordinary), seen, ordinary)
+
+
+def _judge_layers(
+    bench: Bench, model: Model, seen: Mapping[int, Array], delegated: list[int] | None
+) -> list[Failure]:
+    failures: list[Failure] = []
+    judged = 0
+    for position, layer in enumerate(model.graph["layers"]):
+        taken = None if delegated is None else bool(set(layer["outputs"]) & set(delegated))
+        if taken is not None:
+            bench.count(f"remark:{delegation(layer['op'], taken)}")
+        found = judge_layer(bench, model, position, seen)
+        if found is None:
+            bench.count(f"remark:had nothing to compare with in:{layer['op']}")
+            continue
+        judged += 1
+        verb = "diverges too" if failures else "is the first to diverge"
+        failures += (_in_layer(model, position, failure, verb, taken) for failure in found)
+    if not judged:
+        raise Unsupported(
+            f"no layer has an exact reference, and {BASELINE} "
+            + (
+                "is what the others are compared with"
+                if bench.target.name == BASELINE
+                else "ran none"
+            )
+        )
+    return failures
+
+
+def _in_layer(
+    model: Model, position: int, failure: Failure, verb: str, taken: bool | None = None
+) -> Failure:
+    layer, name = model.graph["layers"][position], name_of_layer(model, position)
+    specs = [model.graph["tensors"][i] for i in (*layer["inputs"], *layer["outputs"]) if i >= 0]
+    facts = {
+        **failure.facts,
+        "layer": name,
+        "layer_op": layer["op"],
+        "layer_dtype": specs[0]["dtype"],
+        "layer_shapes": [list(spec["shape"]) for spec in specs],
+        "layer_scales": [max(spec["scale"], default=0) for spec in specs],
+        "layer_options": {k: v for k, v in layer["options"].items() if np.isscalar(v)},
+        "tensor": next(iter(layer["outputs"]), None),
+        "delegated": taken,
+    }
+    by = {None: "", True: ", which XNNPACK took", False: ", which XNNPACK declined"}[taken]
+    # A generated layer's name holds its number, which dropping other layers leaves alone.
+    number = f"{model.skipped + position}, " if model.from_file else ""
+    message = f"layer {number}{name} ({layer['op']}{by}) {verb}: {failure.message}"
+    symptom = f"{layer['op']} {specs[0]['dtype']} {failure.symptom}"
+    return replace(failure, message=message, symptom=symptom, facts=facts)
+
+
+def _stopped(bench: Bench, case: Case, model: Model, failure: Failure) -> Failure:
+    """Name the layer that raised or crashed: the last of the shortest start that does."""
+    if failure.kind not in ("raised", "crash"):
+        return failure
+    failure, position = _first_to_stop(bench, case, model, failure)
+    if position is None:
+        return failure
+    if model.from_file and failure.kind == "raised":
+        who = "TFLite Micro" if is_micro(bench.target) else "LiteRT"
+        op, text = model.graph["layers"][position]["op"], failure.facts["text"]
+        if _LACKS_OP.search(text):
+            raise Unsupported(f"{who} lacks the op {op}, in layer {model.skipped + position}")
+        if _LACKS_FORM.search(text):
+            raise Unsupported(f"{who} lacks this form of {op}: {text.splitlines()[0][:200]}")
+    return _in_layer(model, position, failure, "stops the run")
+
+
+def _first_to_stop(
+    bench: Bench, case: Case, model: Model, failure: Failure
+) -> tuple[Failure, int | None]:
+    fed = dict(zip(model.graph["inputs"], model.inputs, strict=True))
+    runs, stops, position = 0, len(model.graph["layers"]) + 1, None
+    while stops - runs > 1:
+        start = range((runs + stops) // 2)
+        inputs, _ = model.ends(start)
+        try:
+            bench.call(
+                outputs_of,
+                model=model.part(start),
+                arena=model.arena,
+                feeds=[[fed[index] for index in inputs]],
+                outputs=0,
+                threads=case.threads,
+            )
+            runs = len(start)
+        except TargetFailed as failed:
+            failure, stops, position = failed.failure, len(start), start[-1]
+    return failure, position
+
+
+def _ordinary_run_agrees(
+    bench: Bench, case: Case, model: Model, seen: Mapping[int, Array], ordinary: Mapping[int, Array]
+) -> list[Failure]:
+    changes = (
+        (place, difference("wrong-value", "out", values, seen[i], "with all tensors preserved"))
+        for place, (i, values) in enumerate(ordinary.items())
+        if i in seen
+    )
+    place, change = next(((place, change) for place, change in changes if change), (0, None))
+    if change is None:
+        return []
+    if OPTIMISED in bench.binding.conventions and _right_when_exposed(bench, case, model, ordinary):
+        return []
+    name = model.graph["tensors"][list(ordinary)[place]]["name"]
+    message = f"an ordinary run differs in output {place}, {name}: {change.message}"
+    facts = {**change.facts, "position": place}
+    return [replace(change, message=message, symptom="ordinary run", facts=facts)]
+
+
+def _right_when_exposed(
+    bench: Bench, case: Case, model: Model, ordinary: Mapping[int, Array]
+) -> bool:
+    """Preserving tensors changes a delegate's partitions, and with them how layers may round.
+
+    Making every tensor an output does not, so that shows what the last layers got.
+    """
+    graph = model.graph
+    exposed = cut(model.data, range(len(graph["layers"])), graph["inputs"], model.results)
+    request = {"feeds": [model.inputs], "outputs": len(model.results), "threads": case.threads}
+    (values,) = bench.call(outputs_of, model=exposed, arena=model.arena, **request)
+    seen = dict(zip((*graph["inputs"], *model.results), (*model.inputs, *values), strict=True))
+    return not any(
+        judge_layer(bench, model, position, {**seen, **{i: ordinary[i] for i in own}})
+        for position, layer in enumerate(graph["layers"])
+        for own in [ordinary.keys() & layer["outputs"]]
+    )
+
+
+def _converted(bench: Bench, case: Case, rng: Generator) -> Case:
+    """Replace the plan of a Keras network by the converter's file, which needs no TensorFlow."""
+    if "network" not in case.plan:
+        return case
+    network = json.dumps({**case.plan["network"], "dtype": case.dtype})
+    return with_file(case, _convert(bench.pool, network), list(case.tensors.values()))
+
+
+@lru_cache(maxsize=256)
+def _convert(pool: WorkerPool, network: str) -> bytes:
+    tensorflow, module = find_target("tf"), "opfuzz.targets.tflite.converter"
+    if "tf" not in pool.settings.python and (missing := tensorflow.why_unavailable()):
+        raise Unsupported(f"the converter cannot run: {missing}")
+    try:
+        worker = pool.worker(tensorflow)
+        return bytes(worker.call(f"{module}:convert", json.loads(network), _CONVERTER_SECONDS))
+    except TargetFailed as failed:
+        raise OpfuzzError(f"TensorFlow's converter failed on {network}: {failed}") from None
+
+
+def parity_script(bench: Bench, case: Case, failure: Failure) -> str:
+    facts = failure.facts
+    preserve = "position" not in facts
+    body = f"""
+session = open_session(MODEL, arena=ARENA, preserve={preserve}, threads={case.threads})
+for position, values in enumerate(INPUTS):
+    session.set(position, values)
+session.invoke()
+"""
+    if failure.kind in ("wrong-value", "lost-nan", "wrong-shape", "wrong-dtype"):
+        read = f"tensor({facts['tensor']})" if preserve else f"output({facts['position']})"
+        body += f"got = np.asarray(session.{read})\n{assertion(failure)}"
+    return model_script(bench.target, case, failure, body)
+
+
+_PARITY = Property(name="parity", kind="model", check=layers_match_reference, script=parity_script)
+# A conversion takes a second, so each network gets many inputs.
+PROPERTIES = [_PARITY, replace(_PARITY, kind="model file", prepare=_converted, value_sets=16)]
