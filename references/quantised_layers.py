@@ -13,7 +13,10 @@ from opfuzz.references.graph import Graph, Layer, TensorSpec, window_count
 from opfuzz.references.quantised_softmax import softmax_int8, softmax_int16
 
 LIMITS = {"int8": (-128, 127), "int16": (-32768, 32767)}
-_TABLES = [Rounding("its tables from float32", twice, 1), Rounding("its tables from float64", twice)]
+_TABLES = [
+    Rounding("its tables from float32", twice, 1),
+    Rounding("its tables from float64", twice),
+]
 _ACTIVATIONS = {
     "NONE": (None, None),
     "RELU": (0, None),

@@ -60,7 +60,7 @@ def _graph_of(case: Case) -> Graph:
             inputs += map(added, _parameters(case, layer, tensors[inputs[0]]))
         shape = _output_shape(op, [tensors[index]["shape"] for index in inputs], options)
         if op == "RESHAPE":
-            sides = np.array(options.pop("newShape"), np.int32)
+            sides, options = np.array(shape, np.int32), {}
             inputs.append(added(tensor_spec(f"{layer['name']}_shape", "int32", sides.shape, sides)))
         elif op == "DEPTHWISE_CONV_2D":
             options["depthMultiplier"] = shape[3] // tensors[inputs[0]]["shape"][3]
@@ -100,9 +100,10 @@ def _output_shape(op: str, shapes: Sequence[Shape], options: Mapping[str, Any]) 
     if op in ("ADD", "MUL", "SOFTMAX"):
         return broadcast_shape(*shapes)
     if op == "RESHAPE":
-        rest, left = divmod(math.prod(x), -math.prod(options["newShape"]))
+        form = [{"first": x[0], "last": x[-1]}.get(side, side) for side in options["form"]]
+        rest, left = divmod(math.prod(x), -math.prod(form))
         require(not left, "a reshape keeps the number of elements")
-        return tuple(rest if side == -1 else side for side in options["newShape"])
+        return tuple(rest if side == -1 else side for side in form)
     if op == "FULLY_CONNECTED":
         units, depth = shapes[1]
         require(x[-1] == depth, "the weights must be as deep as the input")

@@ -21,6 +21,8 @@ _WINDOWS = ((1, 1), (3, 3), (3, 3), (2, 2), (1, 3), (3, 1), (2, 3), (5, 5), (4, 
 _STRIDES = ((1, 1), (1, 1), (1, 1), (2, 2), (2, 2), (1, 2), (2, 1), (3, 3), (3, 2))
 _DILATIONS = ((1, 1), (1, 1), (1, 1), (1, 1), (2, 2), (1, 2), (3, 1))
 _ACTIVATIONS = ("NONE", "NONE", "NONE", "RELU", "RELU", "RELU6", "RELU_N1_TO_1")
+# A reshape names the sides that it keeps, so that it stays valid when they are cropped.
+_FORMS = (("first", -1), (-1, "last"), (1, -1, 1, "last"), (1, 1, -1, "first"), (-1,))
 _ON_ANY = ("FULLY_CONNECTED", "ADD", "MUL", "SOFTMAX", "RESHAPE", "FULLY_CONNECTED", "ADD")
 _ON_IMAGES = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D"),
@@ -85,9 +87,9 @@ class _Draft:
         )
 
     def _reshape(self, shape: Shape, options: dict[str, Any]) -> Shape:
-        forms = (shape[0], -1), (-1, shape[-1]), (1, -1, 1, shape[-1]), (1, 1, -1, shape[0]), (-1,)
-        options["newShape"] = form = list(self.pick(*forms))
-        return tuple(math.prod(shape) // -math.prod(form) if n == -1 else n for n in form)
+        options["form"] = form = list(self.pick(*_FORMS))
+        sides = [{"first": shape[0], "last": shape[-1]}.get(side, side) for side in form]
+        return tuple(math.prod(shape) // -math.prod(sides) if n == -1 else n for n in sides)
 
     def _weights(self, name: str, shape: Shape, channels: int, *, bias: bool = True) -> None:
         """The scales and the bias get their values once the activations have their scales."""

@@ -16,9 +16,10 @@ def run_builtin(
     shape: Sequence[int],
     constants: Sequence[Array] = (),
     dtype: str = "float32",
+    order: Sequence[int] = (),
     **options: Any,
 ) -> Array:
-    """A model of one layer, whose operands are `inputs` and then `constants`.
+    """A model of one layer, whose operands are `inputs` and then `constants`, or those in `order`.
 
     Micro infers no shapes, so the model states the output's `shape` and `dtype`.
     """
@@ -27,7 +28,9 @@ def run_builtin(
     operands, result = list(range(len(tensors))), [len(tensors)]
     graph: Graph = {
         "tensors": [*tensors, tensor_spec("out", dtype, tuple(shape))],
-        "layers": [{"op": op, "inputs": operands, "outputs": result, "options": options}],
+        "layers": [
+            {"op": op, "inputs": [*(order or operands)], "outputs": result, "options": options}
+        ],
         "inputs": operands[: len(inputs)],
         "outputs": result,
     }

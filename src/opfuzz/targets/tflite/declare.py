@@ -1,0 +1,29 @@
+"""What all bindings of builtins declare."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opfuzz.case import Case
+from opfuzz.target import Function, binds
+
+LITERT = ("litert", "litert-reference")
+"""The targets of an op that Micro lacks."""
+
+
+def builtin(
+    op: str | None = None,
+    *,
+    most_axes: int = 5,
+    refuses: Callable[[Case], str | None] = lambda case: None,
+    **declared: Any,
+) -> Callable[[Function], Function]:
+    def why_not(case: Case) -> str | None:
+        if any(values.size == 0 for values in case.tensors.values()):
+            return "the interpreters keep no memory for an empty tensor, and hand out none"
+        if any(values.ndim > most_axes for values in case.tensors.values()):
+            return f"the builtin takes at most {most_axes} axes"
+        return refuses(case)
+
+    # A model states its output's shape, so an invalid call makes no model. The interpreters' own
+    # invalid calls are those of the op `tflite_model`.
+    return binds(op, dtypes=["float32"], validates=False, refuses=why_not, **declared)

@@ -1,0 +1,61 @@
+"""Ops along an axis."""
+
+from typing import Any
+
+from opfuzz.target import Tensor
+from opfuzz.targets.tflite.builtin import run_builtin
+from opfuzz.targets.tflite.declare import builtin
+
+
+def on_last_axis(op: str, x: Tensor, axis: int, **options: Any) -> Tensor:
+    rows = x.swapaxes(axis, -1)
+    return run_builtin(op, [rows], rows.shape, **options).swapaxes(axis, -1)
+
+
+def reduced(op: str, x: Tensor, axis: int, keepdims: bool) -> Tensor:
+    import numpy as np
+
+    shape = list(x.shape)
+    shape[axis : axis + 1 or None] = [1] if keepdims else []
+    return run_builtin(op, [x], shape, [np.array([axis], np.int32)], keepDims=keepdims)
+
+
+@builtin()
+def softmax(x: Tensor, *, axis: int) -> Tensor:
+    return on_last_axis("SOFTMAX", x, axis, beta=1.0)
+
+
+@builtin()
+def log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    return on_last_axis("LOG_SOFTMAX", x, axis)
+
+
+@builtin("sum")
+def reduce_sum(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+    return reduced("SUM", x, axis, keepdims)
+
+
+@builtin()
+def mean(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+    return reduced("MEAN", x, axis, keepdims)
+
+
+@builtin("max")
+def reduce_max(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+    return reduced("REDUCE_MAX", x, axis, keepdims)
+
+
+@builtin()
+def cumsum(x: Tensor, *, axis: int) -> Tensor:
+    import numpy as np
+
+    return run_builtin("CUMSUM", [x], x.shape, [np.array(axis, np.int32)], exclusive=False)
+
+
+@builtin()
+def argmax(x: Tensor, *, axis: int) -> Tensor:
+    import numpy as np
+
+    shape, axes = np.delete(x.shape, axis).tolist(), [np.array([axis], np.int32)]
+    # 2 is the schema's INT32, the only type of index that Micro has.
+    return run_builtin("ARG_MAX", [x], shape, axes, "int32", outputType=2)
