@@ -51,6 +51,11 @@ def ps_roi_align(
     )
     p, q = output_size
     require(x.shape[1] % (p * q) == 0, "the channels must be a multiple of the bins")
+    if sampling_ratio <= 0:
+        # The mean of no samples is not defined. torchvision gives NaN here, and 0 in roi_align.
+        starts, ends = np.hsplit(rois.mid[:, 1:] * spatial_scale, 2)
+        slack = 8 * x.arithmetic.step_roundoff * (np.abs(starts) + np.abs(ends) + 1)
+        pooled = pooled.undecided_where((ends - starts <= slack).any(1)[:, None, None, None])
     channels = np.arange(x.shape[1]).reshape(-1, p, q)
     return pooled[:, channels, np.arange(p)[:, None], np.arange(q)]
 

@@ -71,7 +71,9 @@ def _box_count(draw: st.DrawFn, image: Shape, output_size: Shape) -> int:
     return min(draw(st.sampled_from(_COUNTS)), max(2, 200_000 // cost))
 
 
-def _output_size(draw: st.DrawFn, options: Shape = _BINS) -> Shape:
+def _output_size(draw: st.DrawFn, image: Shape, options: Shape = _BINS) -> Shape:
+    if max(image) > 4000:
+        options = (1, 2, 3)  # each further bin across a very long side samples all of it again
     height = draw(st.sampled_from(options))
     return height, draw(st.sampled_from((height,) * (len(options) // 2) + options))
 
@@ -80,6 +82,9 @@ def _pooling(
     draw: st.DrawFn, op: str, dtype: str, image: Shape, output_size: Shape, **attrs: object
 ) -> Recipe:
     scale, count = draw(st.sampled_from(_SCALES)), _box_count(draw, image, output_size)
+    if op == "roi_pool":  # its reference visits each pixel of each bin
+        padded = (side + 3 * bins for side, bins in zip(image[2:], output_size, strict=True))
+        count = min(count, max(1, 60_000 // (math.prod(padded) * max(image[1], 1))))
     rois = Input((count, 5), dtype, _rois(image, output_size, scale))
     attrs = {"output_size": output_size, "spatial_scale": scale, **attrs}
     return Recipe(op, {"x": Input(image, dtype), "rois": rois}, attrs)
@@ -88,7 +93,7 @@ def _pooling(
 @st.composite
 def roi_align(draw: st.DrawFn, dtype: str) -> Recipe:
     ratio, aligned = draw(st.sampled_from(_RATIOS)), draw(st.booleans())
-    image, size = draw(images()), _output_size(draw)
+    size = _output_size(draw, image := draw(images()))
     return _pooling(draw, "roi_align", dtype, image, size, sampling_ratio=ratio, aligned=aligned)
 
 
@@ -107,3 +112,47 @@ def roi_align_workload(
         {"x": Input(image, dtype, finite), "rois": Input((count, 5), dtype, rois)},
         {**attrs, "aligned": False},
     )
+
+
+@st.composite
+def roi_pool(draw: st.DrawFn, dtype: str) -> Recipe:
+    image = draw(images())
+    return _pooling(draw, "roi_pool", dtype, image, _output_size(draw, image))
+
+
+@st.composite
+def ps_roi_align(draw: st.DrawFn, dtype: str) -> Recipe:
+    batch, channels, height, width = image = draw(images(empty=False))
+    bins = (1, 2, 2, 3, 3, 4, 7) if height * width < 2000 else (1, 2)
+    size = _output_size(draw, image, bins)
+    groups = min(channels, max(1, 20_000 // (math.prod(size) * batch * height * width)), 33)
+    image = batch, groups * math.prod(size), height, width
+    ratio = draw(st.sampled_from(_RATIOS))
+    return _pooling(draw, "ps_roi_align", dtype, image, size, sampling_ratio=ratio)
+
+
+@st.composite
+def crop_and_resize(draw: st.DrawFn, dtype: str) -> Recipe:
+    image = draw(images(empty=False))
+    size = _output_size(draw, image, (*_BINS, 3, 5, 9))
+    count = _box_count(draw, image, size)
+
+    def boxes(source: Source, shape: Shape, dtype: str) -> Array:
+        corners = np.empty(shape)
+        for axis, side in enumerate(image[2:]):
+            # Also on a grid of eighths, where positions are exact for a side of any length.
+            steps = choose(source.rng, (side - 1 or 1, side - 1 or 1, 8))
+            corners[:, axis::2] = spans(source.rng, count, steps, size[axis] - 1 or 1).T / steps
+        return cast(corners, dtype)
+
+    inputs = {
+        "x": Input(image, dtype),
+        "boxes": Input((count, 4), dtype, boxes),
+        "box_indices": Input((count,), "int32", indices(image[0])),
+    }
+    attrs = {
+        "crop_size": size,
+        "method": draw(st.sampled_from(("bilinear", "bilinear", "nearest"))),
+        "extrapolation_value": draw(st.sampled_from((0.0, 0.0, 1.0, -7.5, 0.1))),
+    }
+    return Recipe("crop_and_resize", inputs, attrs)

@@ -1,12 +1,19 @@
 """Vision ops that take boxes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from opfuzz.case import Case
+from opfuzz.dtypes import Array
 from opfuzz.op import Items, KernelOp
-from opfuzz.references.roi_align import roi_align
+from opfuzz.references.ball import Ball
+from opfuzz.references.crop_and_resize import crop_and_resize
+from opfuzz.references.nms import nms
+from opfuzz.references.roi_align import ps_roi_align, roi_align
+from opfuzz.references.roi_pool import roi_pool
+from opfuzz.strategies import detections
 from opfuzz.strategies import rois as calls
 from opfuzz.strategies.broken_geometry import non_finite, wrong_batch_index
 from opfuzz.strategies.invalid import wrong_attr, wrong_dtype, wrong_rank, wrong_size
@@ -29,7 +36,7 @@ def _smaller_rois(case: Case) -> Iterator[Case]:
     if x.ndim != 4 or rois.shape[1:] != (5,) or not len(rois):
         return
 
-    def moved(image: np.ndarray, factors: object, shifts: object = 0) -> Case:
+    def moved(image: Array, factors: object, shifts: object = 0) -> Case:
         with np.errstate(all="ignore"):
             changed = rois.astype(np.float64) * np.asarray(factors) - np.asarray(shifts)
             return case.with_tensors(x=image.copy(), rois=changed.astype(rois.dtype))
@@ -51,18 +58,92 @@ def _smaller_rois(case: Case) -> Iterator[Case]:
             yield moved(x.take(range(0, side, 2), axis), 1 - columns / 2)
 
 
+def _one_image(case: Case) -> Iterator[Case]:
+    x, indices = case.tensors["x"], case.tensors["box_indices"]
+    for n in range(min(len(x), 5) if len(x) > 1 else 0):
+        yield case.with_tensors(x=x[n : n + 1].copy(), box_indices=np.zeros_like(indices))
+
+
+def _smaller_position_sensitive(case: Case) -> Iterator[Case]:
+    """Fewer bins need fewer channels."""
+    x, (p, q) = case.tensors["x"], case.attrs["output_size"]
+    for size in ((1, 1), (1, q), (p, 1), (p - 1, q), (p, q - 1), (p, q)):
+        if x.ndim > 1 and 0 < size[0] * size[1] < x.shape[1]:
+            yield case.with_tensors(x=x[:, : size[0] * size[1]].copy()).with_attrs(output_size=size)
+    yield from _smaller_rois(case)
+
+
+def _fewer_boxes(case: Case) -> Iterator[Case]:
+    """Drop a run of boxes from the middle, since the two that matter may lie far apart."""
+    boxes, scores = case.tensors["boxes"], case.tensors["scores"]
+    count = scores.size if scores.shape == boxes.shape[:1] else 0
+    width = count // 2
+    while width and count <= 32 * width:
+        for start in range(0, count, width):
+            rest = np.r_[:start, start + width : count]
+            yield case.with_tensors(boxes=boxes[rest], scores=scores[rest])
+        width //= 2
+
+
+def _roi_op(name: str, reference: Callable[..., Ball], **own: Any) -> KernelOp:
+    shared = {"breaks": _ROI_BREAKS, "smaller": _smaller_rois}
+    return KernelOp(
+        name=name,
+        recipes=getattr(calls, name),
+        reference=reference,
+        differentiable=["x"],
+        items=lambda case: Items({"rois": 0}),
+        **shared | own,
+    )
+
+
 OPS = [
-    KernelOp(
-        name="roi_align",
-        recipes=calls.roi_align,
-        reference=roi_align,
+    _roi_op(
+        "roi_align",
+        roi_align,
         workloads=[
             calls.roi_align_workload((1, 4, 50, 50), count=256, bins=6, scale=0.05, ratio=2),
             calls.roi_align_workload((5, 4, 25, 25), count=128, bins=12, scale=0.5, ratio=3),
         ],
-        breaks=_ROI_BREAKS,
+    ),
+    _roi_op("roi_pool", roi_pool),
+    _roi_op(
+        "ps_roi_align",
+        ps_roi_align,
+        breaks=[*_ROI_BREAKS, wrong_size("x", 1)],
+        smaller=_smaller_position_sensitive,
+    ),
+    KernelOp(
+        name="crop_and_resize",
+        recipes=calls.crop_and_resize,
+        reference=crop_and_resize,
+        breaks=[
+            *(wrong_batch_index("box_indices"), non_finite("boxes")) * 2,
+            wrong_rank("x", 3, 5),
+            wrong_rank("boxes", 1, 3),
+            wrong_size("boxes", 1),
+            wrong_size("box_indices", 0),
+            wrong_attr("crop_size", *_BAD_SIZES),
+            wrong_attr("method", "bicubic"),
+        ],
         differentiable=["x"],
-        smaller=_smaller_rois,
-        items=lambda case: Items({"rois": 0}),
+        smaller=_one_image,
+        sides=lambda case: [{"boxes": 0, "box_indices": 0}],
+        items=lambda case: Items({"boxes": 0, "box_indices": 0}),
+    ),
+    KernelOp(
+        name="nms",
+        recipes=detections.nms,
+        reference=nms,
+        breaks=[
+            non_finite("boxes"),
+            non_finite("scores"),
+            wrong_rank("boxes", 1, 3),
+            wrong_rank("scores", 0, 2),
+            wrong_size("boxes", 1),
+            wrong_size("scores", 0),
+        ],
+        smaller=_fewer_boxes,
+        sides=lambda case: [{"boxes": 0, "scores": 0}],
     ),
 ]

@@ -1,5 +1,8 @@
 """Vision ops."""
 
+import numpy as np
+
+from opfuzz.case import Case
 from opfuzz.target import Tensor, binds
 from opfuzz.targets.onnxruntime.node import run_node
 
@@ -23,4 +26,88 @@ def roi_align(
         spatial_scale=float(spatial_scale),
         sampling_ratio=max(sampling_ratio, 0),
         coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+    )
+
+
+@binds(dtypes=["float32"], conventions=["float32 attributes"])
+def roi_pool(
+    x: Tensor, rois: Tensor, *, output_size: tuple[int, int], spatial_scale: float
+) -> Tensor:
+    scale = float(spatial_scale)
+    return run_node("MaxRoiPool", [x, rois], pooled_shape=output_size, spatial_scale=scale)
+
+
+@binds(dtypes=["float32"])
+def crop_and_resize(
+    x: Tensor,
+    boxes: Tensor,
+    box_indices: Tensor,
+    *,
+    crop_size: tuple[int, int],
+    method: str,
+    extrapolation_value: float,
+) -> Tensor:
+    import numpy as np
+
+    return run_node(
+        "CropAndResize",
+        [x, boxes, box_indices, np.array(crop_size, np.int32)],
+        domain="com.microsoft",
+        mode=method,
+        extrapolation_value=float(extrapolation_value),
+    )
+
+
+@binds(dtypes=["float32"])
+def nms(boxes: Tensor, scores: Tensor, *, iou_threshold: float) -> Tensor:
+    import numpy as np
+
+    # ONNX has y before x, which changes no IoU. Each row of its result is batch, class and box.
+    limits = [np.array([max(len(boxes), 1)]), np.array([iou_threshold], np.float32)]
+    return run_node("NonMaxSuppression", [boxes[None], scores[None, None], *limits])[:, 2]
+
+
+@binds(
+    dtypes=["float32", "float64", "float16"],
+    accepts={"dtype:grid": "ONNX gives the grid a type of its own"},
+)
+def grid_sample(
+    x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool
+) -> Tensor:
+    return run_node(
+        "GridSample",
+        [x, grid],
+        mode=mode.removeprefix("bi"),
+        padding_mode=padding_mode,
+        align_corners=int(align_corners),
+    )
+
+
+def _other_float32_size(case: Case) -> str | None:
+    sides, factors = case.tensors["x"].shape[2:], case.attrs["scale_factor"] or ()
+    if any(int(n * f) != int(n * np.float32(f)) for n, f in zip(sides, factors, strict=False)):
+        return "ONNX holds scales as float32, which gives another size"
+    return None
+
+
+@binds(dtypes=["float32", "float16", "uint8"], refuses=_other_float32_size)
+def interpolate(
+    x: Tensor,
+    *,
+    size: tuple[int, int] | None,
+    scale_factor: tuple[float, float] | None,
+    mode: str,
+    align_corners: bool | None,
+) -> Tensor:
+    import numpy as np
+
+    scales = None if scale_factor is None else np.array([1, 1, *scale_factor], np.float32)
+    sizes = [] if size is None else [np.array([*x.shape[:2], *size])]
+    origin = "align_corners" if align_corners else "half_pixel"
+    return run_node(
+        "Resize",
+        [x, None, scales, *sizes],
+        mode=mode.removeprefix("bi"),
+        coordinate_transformation_mode="asymmetric" if mode == "nearest" else origin,
+        nearest_mode="floor",
     )

@@ -4,10 +4,52 @@ from typing import Any
 
 from opfuzz.target import Tensor, binds
 
-
 # torchvision's kernels are templates that do all their arithmetic in the tensors' dtype.
-@binds(needs=["torchvision"], dtypes=["float32", "float64", "float16"], rounds_steps=True)
+_TORCHVISION: dict[str, Any] = {
+    "needs": ["torchvision"],
+    "dtypes": ["float32", "float64", "float16"],
+    "rounds_steps": True,
+}
+
+
+@binds(**_TORCHVISION)
 def roi_align(x: Tensor, rois: Tensor, **attrs: Any) -> Tensor:
     import torchvision
 
     return torchvision.ops.roi_align(x, rois, **attrs)
+
+
+@binds(**_TORCHVISION)
+def roi_pool(x: Tensor, rois: Tensor, **attrs: Any) -> Tensor:
+    import torchvision
+
+    return torchvision.ops.roi_pool(x, rois, **attrs)
+
+
+@binds(**_TORCHVISION)
+def ps_roi_align(x: Tensor, rois: Tensor, **attrs: Any) -> Tensor:
+    import torchvision
+
+    return torchvision.ops.ps_roi_align(x, rois, **attrs)
+
+
+@binds(needs=["torchvision"], dtypes=["float32", "float64"])
+def nms(boxes: Tensor, scores: Tensor, *, iou_threshold: float) -> Tensor:
+    import torchvision
+
+    return torchvision.ops.nms(boxes, scores, iou_threshold)
+
+
+# The CPU kernel works in vectors of the tensors' dtype.
+@binds(rounds_steps=True)
+def grid_sample(x: Tensor, grid: Tensor, **attrs: Any) -> Tensor:
+    import torch
+
+    return torch.nn.functional.grid_sample(x, grid, **attrs)
+
+
+@binds()
+def interpolate(x: Tensor, **attrs: Any) -> Tensor:
+    import torch
+
+    return torch.nn.functional.interpolate(x, **attrs)
