@@ -41,7 +41,12 @@ def items_are_independent(bench: Bench, case: Case) -> list[Failure]:
             wrong += _bit_differences(got, whole.take(picks, axis), output_name(index))
     how = _REGROUPINGS[case.plan.get("regroup", "last")]
     return [
-        replace(f, message=f"with {how}, {f.message}", facts={**f.facts, "regrouped": True})
+        replace(
+            f,
+            message=f"with {how}, {f.message}",
+            facts={**f.facts, "regrouped": True},
+            call=regrouped,
+        )
         for f in wrong
     ]
 

@@ -1,5 +1,6 @@
 """The Python API. Keywords are the settings of docs/settings.md."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,8 @@ def run(*files: str | Path, observer: Observer | None = None, **settings: Any) -
     """Fuzz the kernels in `files`, or with no files the built-in targets."""
     if is_loading():
         raise OpfuzzError('a kernel file must call opfuzz.run under `if __name__ == "__main__":`')
-    paths = [str(Path(file).absolute()) for file in files]
-    return run_campaign(load_settings(**settings), paths, observer or Observer())
+    paths = [os.path.abspath(file) for file in files]
+    return run_campaign(paths, settings, observer or Observer())
 
 
 def replay(*cases: str | Path, target: str | None = None, **settings: Any) -> list[Replayed]:
@@ -86,6 +87,13 @@ def add(
     arrays = tensors if isinstance(tensors, Mapping) else regressions.read_tensors(Path(tensors))
     seed = regressions.seed_from(op, arrays, attrs or {}, loaded)
     return regressions.store(seed, Path(loaded.regressions))
+
+
+def report(folder: str | Path) -> Path:
+    """Write report.html for the last run in a folder, also while that run is going."""
+    from opfuzz.report.page import write_report  # only this needs Jinja
+
+    return write_report(Path(folder).absolute())
 
 
 def cases(op: str, dtypes: Sequence[str] | None = None) -> st.SearchStrategy[Case]:

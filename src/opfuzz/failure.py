@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from opfuzz.case import Case
 from opfuzz.dtypes import Array
 
 
@@ -20,6 +21,8 @@ class Failure:
     """JSON data for known-bug predicates, scripts and reports: got, expected, index, ..."""
     evidence: Mapping[str, Array] = field(default_factory=dict)
     """For wrong values, the whole output: `got`, `expected` and each element's `bound`."""
+    call: Case | None = None
+    """The call that failed, where a property derived it from the case. Known bugs ask about it."""
 
 
 class TargetFailed(Exception):

@@ -31,6 +31,8 @@ class Finding:
     properties: list[str] = field(default_factory=list)
     dtypes: list[str] = field(default_factory=list)
     """All the properties and dtypes that showed this cause."""
+    found_at: float = 0.0
+    """Seconds into its run."""
     path: str | None = None
     """Its case file, once saved."""
 

@@ -10,14 +10,13 @@ from typing import Any, NoReturn
 import pytest
 
 from opfuzz.campaign.results import CellResult, full_text, save_finding
-from opfuzz.campaign.runner import choose_seed
 from opfuzz.errors import OpfuzzError
 from opfuzz.pytest_plugin import PREFIX
 from opfuzz.registry import is_loading, load_file, registered_targets
 from opfuzz.search.cells import Candidate, cells_of, select_cells
 from opfuzz.search.explore import run_slice
 from opfuzz.search.slice import Slice
-from opfuzz.settings import PROFILES, Settings, load_settings
+from opfuzz.settings import PROFILES, Settings, choose_seed, load_settings
 from opfuzz.target import Target
 from opfuzz.targets import built_in_targets
 

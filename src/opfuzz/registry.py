@@ -88,15 +88,21 @@ def _canonical(path: str) -> str:
     return str(Path(path).resolve())
 
 
+def package_root(path: Path) -> tuple[Path, str]:
+    """The folder from which a file is imported, and its module's name from there."""
+    root, module = path.parent, path.stem
+    while (root / "__init__.py").is_file():
+        root, module = root.parent, f"{root.name}.{module}"
+    return root, module.removesuffix(".__init__")
+
+
 def _import(path: Path) -> None:
     """Import as Python would, so that relative imports, pickling and kernel caches work."""
-    root, parts = path.parent, [path.stem]
-    while (root / "__init__.py").is_file():
-        root, parts = root.parent, [root.name, *parts]
+    root, dotted = package_root(path)
     if str(root) not in sys.path:
         sys.path.append(str(root))
-    if len(parts) > 1:
-        importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    if root != path.parent:
+        importlib.import_module(dotted)
         return
     name = path.stem.replace(".", "_")
     while (taken := _origin(name)) is not None and taken != str(path):

@@ -1,9 +1,11 @@
 """Cases and findings as text."""
 
 import os
+import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -78,3 +80,15 @@ def describe_finding(stored: CaseFile, plan: Iterable[str] = ()) -> str:
     headline = f"{stored.case.op} on {stored.target}: {kind} ({stored.property}){extent}"
     lines = [*describe_case(stored.case), *plan, *failure.message.splitlines(), *stored.notes]
     return printable("\n  ".join([headline, *lines]))
+
+
+def describe_environment(environment: Mapping[str, Any]) -> str:
+    versions = ", ".join(f"{name} {v}" for name, v in environment.get("versions", {}).items())
+    machine = " ".join([environment.get("platform", ""), *environment.get("cpu", ())])
+    return f"{versions} on {environment.get('device', 'cpu')} ({machine})"
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that nothing in `text` can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"

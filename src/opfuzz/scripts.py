@@ -13,6 +13,7 @@ from opfuzz.case import Case
 from opfuzz.dtypes import Array, dtype_name, is_float
 from opfuzz.failure import Failure
 from opfuzz.layout import Layout, geometry
+from opfuzz.registry import package_root
 from opfuzz.source import source_of as source_of
 from opfuzz.targets.torch import autotune
 
@@ -160,10 +161,7 @@ def _tensor(values: Array, layout: Layout | None) -> str:
 
 
 def _user_kernel(bench: Bench) -> str:
-    path = Path(bench.target.source or "")
-    root, module = path.parent, path.stem
-    while (root / "__init__.py").is_file():
-        root, module = root.parent, f"{root.name}.{module}"
+    root, module = package_root(Path(bench.target.source or ""))
     name = bench.target.name
     template = _USER_KERNEL if name.isidentifier() else _USER_KERNEL.replace(".{name}", "")
     return template.format(root=str(root), module=module, name=name)

@@ -1,7 +1,9 @@
 """Settings: `[tool.opfuzz]` in pyproject.toml, overridden by flags or keywords."""
 
 import math
+import os
 import re
+import secrets
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -57,6 +59,20 @@ class Settings:
     python: Mapping[str, str] = field(default_factory=dict)
     resume: bool = False
     scheduler: str | None = None
+
+
+def budget(settings: Settings) -> tuple[int | None, float | None]:
+    """Cases per cell, and seconds. Naming either one lifts the profile's limit on the other."""
+    if settings.examples or settings.time:
+        return settings.examples, settings.time
+    profile = PROFILES[settings.profile]
+    return profile.examples, profile.seconds
+
+
+def choose_seed(settings: Settings) -> int:
+    if settings.seed is not None:
+        return settings.seed
+    return 0 if PROFILES[settings.profile].seeded else secrets.randbits(31)
 
 
 def parse_duration(value: object) -> float:
@@ -156,7 +172,7 @@ def _read(raw: Mapping[str, Any], base: Path) -> dict[str, Any]:
             raise OpfuzzError(f"{key} must be {error}, not {value!r}") from None
 
     def absolute(path: str) -> str:
-        return str(base / Path(path).expanduser())
+        return os.path.normpath(base / Path(path).expanduser())
 
     for name in values.keys() & {"out", "regressions"}:
         values[name] = absolute(values[name])

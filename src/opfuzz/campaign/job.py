@@ -35,6 +35,10 @@ class Job:
         wire.send(self._channel, [os.path.abspath(entry) for entry in sys.path])
         self._thread = ThreadPoolExecutor(1)
 
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
     def submit(self, function: Callable[..., Any] | str, /, **arguments: Any) -> Future[Any]:
         """Call a function of plain data in the job. "module:function" spares us its import."""
         return self._thread.submit(self._call, wire.name_of(function), arguments)

@@ -1,11 +1,11 @@
-"""Which slice runs next: every cell gets a first look, then the time is shared out."""
+"""Which slice runs next: every cell gets a first look, then time goes where it still pays."""
 
 import random
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from opfuzz.campaign.results import Results
+from opfuzz.campaign.results import CellResult, Results
+from opfuzz.finding import Finding
 from opfuzz.properties import ORDER
 from opfuzz.search.cells import Candidate
 from opfuzz.search.slice import Cell, Slice, SliceResult
@@ -14,15 +14,23 @@ from opfuzz.settings import Settings
 
 _FIRST_LOOK_SECONDS = 0.2
 _LONGEST_SLICE_SECONDS = 5.0
+_CLASSES_PER_FINDING = 20
+# So many causes on one op and target are one broken kernel, and more would only fill the disk.
+_MOST_CAUSES = 25
 
 
 @dataclass
-class _Progress:
+class _Lead:
+    """A cell that may still be searched."""
+
     candidate: Candidate
+    total: CellResult
     examples: int | None
-    positions: dict[int, int] = field(default_factory=dict)
     busy: set[int] = field(default_factory=set)
-    spent: float = 0.0
+    clock: float = 0.0
+    """Its time so far, each slice divided by its worth. The lowest runs next."""
+    novelty: float = 0.0
+    """New input classes and findings per second, lately."""
     done: bool = False
 
 
@@ -32,84 +40,121 @@ class Planner:
         candidates: Sequence[Candidate],
         settings: Settings,
         results: Results,
-        seed: int,
         examples: int | None,
     ) -> None:
-        self._settings, self._results, self._seed = settings, results, seed
-        self._cells = {
-            c.cell: _Progress(
-                c, examples and max(examples // (1 if settings.examples else c.cost), 1)
-            )
-            for c in candidates
-            if c.status == "not-run"
-        }
-        rng = random.Random(seed)
-        many = len(self._cells) > 40
+        self._settings, self._results, self._seed = settings, results, results.seed or 0
+        self._leads: dict[Cell, _Lead] = {}
+        for candidate in (c for c in candidates if c.status == "not-run"):
+            total = results.cells[candidate.cell]
+            count = examples and max(examples // (1 if settings.examples else candidate.cost), 1)
+            lead = self._leads[candidate.cell] = _Lead(candidate, total, count, clock=total.spent)
+            lead.done = _has_enough(lead)
+        self._inherited: dict[Cell, list[Finding]] = {}
+        by_name = {(c.op, c.target, c.property): c for c in self._leads}
+        for finding in results.inherited.values():
+            stored = finding.stored
+            if cell := by_name.get((stored.case.op, stored.target or "", stored.property)):
+                self._inherited.setdefault(cell, []).append(finding)
+        rng, many = random.Random(self._seed), len(self._leads) > 40
 
-        def order(cell: Cell) -> float:
-            # A short run samples across ops and targets, and favours parity.
+        def order(lead: _Lead) -> float:
+            cell = lead.candidate.cell
+            if cell in self._inherited:
+                return -1
+            # A short run samples across ops and targets; it favours parity, and what is quick.
             rank = ORDER.index(cell.property)
-            return rng.random() * (1 if rank else 0.3) if many else rank
+            weight = (1 if rank else 0.3) * (4 if lead.candidate.slow else 1)
+            return rng.random() * weight if many else rank
 
-        self._unseen = deque(sorted(self._cells, key=order))
+        self._unseen = sorted((x for x in self._leads.values() if not x.total.spent), key=order)
         self._owners: dict[str, int] = {}
 
     def next_slice(self, job: int, deadline: float | None) -> Slice | None:
-        progress = self._first_look(job) or self._least_searched()
-        if progress is None:
+        lead = self._first_look(job) or self._most_promising()
+        if lead is None:
             return None
-        cell = progress.candidate.cell
-        lane = min(set(range(len(progress.busy) + 1)) - progress.busy)
-        progress.busy.add(lane)
-        rank = ORDER.index(cell.property)
+        cell, total = lead.candidate.cell, lead.total
+        lane = min(set(range(len(lead.busy) + 1)) - lead.busy)
+        lead.busy.add(lane)
+        position = total.positions[lane] if lane < len(total.positions) else 0
+        # A cause is shrunk again for a property that states it more plainly.
         causes = [
             finding
-            for finding in self._results.new_findings
-            if (finding.stored.case.op, finding.stored.target) == (cell.op, cell.target)
-            and finding.shrunk
-            and ORDER.index(finding.stored.property) <= rank
+            for finding in self._causes(cell)
+            if finding.shrunk and ORDER.index(finding.stored.property) <= ORDER.index(cell.property)
         ]
         return Slice(
             cell=cell,
             settings=self._settings,
             seed=self._seed,
             lane=lane,
-            position=progress.positions.get(lane, 0),
-            examples=progress.examples and progress.examples - self._results.cells[cell].cases,
-            seconds=min(max(progress.spent, _FIRST_LOOK_SECONDS), _LONGEST_SLICE_SECONDS),
+            position=position,
+            examples=lead.examples and lead.examples - total.cases,
+            seconds=min(max(total.spent, _FIRST_LOOK_SECONDS), _LONGEST_SLICE_SECONDS),
             deadline=deadline,
             causes=[finding.id for finding in causes],
             stalls=any(finding.failure.kind in STALLS for finding in causes),
+            stored=[] if position or lane else [f.stored for f in self._inherited.get(cell, ())],
         )
 
-    def _first_look(self, job: int) -> _Progress | None:
-        """Each job keeps to the frameworks that it has imported, while they have work."""
-        waiting = (self._cells[cell] for cell in self._unseen if not self._cells[cell].done)
-        first = chosen = next(waiting, None)
-        while chosen and self._owners.setdefault(chosen.candidate.family, job) != job:
-            chosen = next(waiting, None)
-        if chosen := chosen or first:
-            self._unseen.remove(chosen.candidate.cell)
-        return chosen
+    def _causes(self, cell: Cell) -> list[Finding]:
+        return [
+            finding
+            for finding in self._results.new_findings
+            if (finding.stored.case.op, finding.stored.target) == (cell.op, cell.target)
+        ]
 
-    def _least_searched(self) -> _Progress | None:
+    def _first_look(self, job: int) -> _Lead | None:
+        """Each job keeps to the frameworks that it has imported, while they have work."""
+        waiting = (index for index, lead in enumerate(self._unseen) if not lead.done)
+        first = chosen = next(waiting, None)
+        while chosen is not None:
+            if self._owners.setdefault(self._unseen[chosen].candidate.family, job) == job:
+                break
+            # The order matters more than an import, once another job has fallen far behind.
+            chosen = next(waiting, None) if chosen < 200 else None
+        index = first if chosen is None else chosen
+        return None if index is None else self._unseen.pop(index)
+
+    def _most_promising(self) -> _Lead | None:
         # A cell with a count to reach stays on one lane, so that a seed gives the same cases.
-        open_cells = [p for p in self._cells.values() if not p.done and not (p.busy and p.examples)]
-        return min(open_cells, key=lambda p: (len(p.busy), p.spent), default=None)
+        leads = [x for x in self._leads.values() if not x.done and not (x.busy and x.examples)]
+        return min(leads, key=lambda lead: (len(lead.busy), lead.clock), default=None)
 
     def finish(self, work: Slice, result: SliceResult, seconds: float) -> None:
         """Call it after the results have absorbed the slice."""
-        progress, total = self._cells[work.cell], self._results.cells[work.cell]
-        progress.busy.discard(work.lane)
-        progress.positions[work.lane] = result.position
-        progress.spent += seconds
-        reached = progress.examples is not None and total.cases >= progress.examples
-        progress.done |= reached or result.exhausted or total.status == "unsupported"
-        if result.error:
-            progress.done = True
-            # A worker that cannot start fails the same way for the target's other cells.
-            for cell, other in self._cells.items() if not result.environment else ():
-                if cell.target == work.cell.target and not other.done and not other.spent:
-                    other.done = True
-                    self._results.cells[cell].status = "unavailable"
-                    self._results.cells[cell].reason = result.error
+        lead = self._leads[work.cell]
+        total = lead.total
+        lead.busy.discard(work.lane)
+        total.positions += [0] * (work.lane + 1 - len(total.positions))
+        total.positions[work.lane] = result.position
+        seconds = max(seconds - result.startup_seconds, 0.01)
+        total.spent += seconds
+        news = (result.classes & ~total.classes).bit_count()
+        news += _CLASSES_PER_FINDING * sum(not finding.known for finding in result.findings)
+        total.classes |= result.classes
+        lead.novelty = (lead.novelty + news / seconds) / 2
+        lead.clock += seconds / _worth(lead, result)
+        lead.done |= result.exhausted or _has_enough(lead) or bool(result.error)
+        lead.done |= bool(result.findings) and len(self._causes(work.cell)) >= _MOST_CAUSES
+        if result.error and not result.environment:
+            self._give_up_on(work.cell.target, result.error)
+
+    def _give_up_on(self, target: str, reason: str) -> None:
+        """A worker that cannot start fails the same way for the target's other cells."""
+        for cell, lead in self._leads.items():
+            if cell.target == target and not lead.done and not lead.total.spent:
+                lead.done, lead.total.status, lead.total.reason = True, "unavailable", reason
+
+
+def _has_enough(lead: _Lead) -> bool:
+    counted = lead.examples is not None and lead.total.cases >= lead.examples
+    return counted or lead.total.status == "unsupported"
+
+
+def _worth(lead: _Lead, result: SliceResult) -> float:
+    """From 1 for a cell that has gone quiet up to 8; down to a tenth if it keeps failing."""
+    repeats = sum(count for counts in result.repeats.values() for count in counts.values())
+    repeats += sum(finding.count for finding in result.findings if finding.known)
+    failing = min(2 * repeats / max(result.cases, 1), 1)
+    return (1 + min(lead.novelty, 7)) * (1 - 0.9 * failing)

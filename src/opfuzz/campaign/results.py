@@ -11,6 +11,8 @@ from opfuzz.properties import ORDER
 from opfuzz.render import replay_command, short_path
 from opfuzz.search.slice import Cell, SliceResult
 
+_MOST_NOTES = 200
+
 
 @dataclass
 class CellResult:
@@ -25,6 +27,11 @@ class CellResult:
     bound_used: float = 0.0
     counts: Counter[str] = field(default_factory=Counter)
     unsupported: Counter[str] = field(default_factory=Counter)
+    positions: list[int] = field(default_factory=list)
+    """How far each lane's stream has been searched."""
+    spent: float = 0.0
+    """Seconds of a job's time, shrinking included."""
+    classes: int = 0
 
     def absorb(self, result: SliceResult) -> None:
         self.cases += result.cases
@@ -55,7 +62,35 @@ class Results:
     environments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By target."""
     seconds: float = 0.0
+    budget: float | None = None
+    finished: bool = False
     interrupted: bool = False
+    inherited: dict[str, Finding] = field(default_factory=dict)
+    """What earlier runs in the same folder found, and none has seen fixed."""
+    retried: dict[str, str] = field(default_factory=dict)
+    """For those that have run again: failed, known or passed."""
+    previous_environments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    forgotten: list[Finding] = field(default_factory=list)
+    """What the last run found fixed."""
+
+    def inherit(self, last: "Results") -> None:
+        self.forgotten = last.fixed
+        waiting = [
+            f for f in last.inherited.values() if last.retried.get(f.id, "failed") == "failed"
+        ]
+        self.inherited = {finding.id: finding for finding in (*waiting, *last.new_findings)}
+        self.previous_environments = last.previous_environments | last.environments
+
+    @property
+    def fixed(self) -> list[Finding]:
+        """Earlier findings whose case now passes."""
+        gone = (name for name, outcome in self.retried.items() if outcome == "passed")
+        return [self.inherited[name] for name in gone if name not in self.by_id]
+
+    def age(self, finding: Finding) -> str:
+        return (
+            "known" if finding.known else "still there" if finding.id in self.inherited else "new"
+        )
 
     @property
     def cases(self) -> int:
@@ -80,6 +115,7 @@ class Results:
         """Add a slice. Returns the new findings whose case is new or better than before."""
         self.cells[result.cell].absorb(result)
         self.notes += [note for note in dict.fromkeys(result.notes) if note not in self.notes][:5]
+        del self.notes[_MOST_NOTES:]
         if result.environment:
             self.environments[result.cell.target] = result.environment
         if result.error and not result.unavailable:
@@ -87,6 +123,7 @@ class Results:
             headline = result.error.partition("\n")[0]
             if not any(error.startswith(headline) for error in self.errors):
                 self.errors.append(result.error)
+        self.retried |= result.retried
         improved = [finding for finding in result.findings if self._merge(finding)]
         for cause, counts in result.repeats.items():
             if finding := self.by_id.get(cause):
@@ -100,6 +137,7 @@ class Results:
             return False
         if earlier:
             _tally(finding, earlier.count, earlier.properties, earlier.dtypes)
+        finding.found_at = earlier.found_at if earlier else self.seconds
         self.by_id[finding.id] = finding
         return True
 
@@ -116,11 +154,18 @@ class Results:
             "seconds": round(self.seconds, 2),
             "interrupted": self.interrupted,
             "cells": [_cell_json(cell) for cell in self.cells.values()],
-            "findings": [finding_json(finding) for finding in self.findings],
+            "findings": [finding_json(f) | {"age": self.age(f)} for f in self.findings],
+            "fixed": [finding_json(finding) for finding in self.fixed],
             "notes": self.notes,
             "errors": self.errors,
             "environments": self.environments,
+            "previous_environments": self.previous_environments,
         }
+
+
+def reached(counts: Counter[str], group: str) -> list[str]:
+    """The names in one group of a cell's counts."""
+    return sorted(label.partition(":")[2] for label in counts if label.startswith(f"{group}:"))
 
 
 def _symptom(finding: Finding) -> tuple[object, ...]:
@@ -148,6 +193,12 @@ def save_finding(finding: Finding, out: Path) -> None:
         casefile.write_whole(path.with_suffix(".py"), finding.script.encode())
     for suffix, data in finding.attachments.items():
         casefile.write_whole(path.with_suffix(suffix), data)
+
+
+def delete_finding(finding: Finding) -> None:
+    if finding.path:
+        for path in Path(finding.path).parent.glob(f"{finding.id}.*"):
+            path.unlink(missing_ok=True)
 
 
 def full_text(finding: Finding) -> str:

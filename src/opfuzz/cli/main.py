@@ -52,7 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--markdown", metavar="FILE", help="write a summary for a CI page")
     run.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     for flag, text in (
-        ("--resume", "go on with the unfinished run in DIR"),
+        ("--resume", "go on with the last run in DIR"),
         ("--bitwise-batch", "make the batch property compare bit for bit"),
         ("--huge-offsets", "make the memory property probe offsets past 2^31 elements"),
     ):

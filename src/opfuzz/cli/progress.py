@@ -17,7 +17,8 @@ class Progress(Observer):
         self._shown = time.monotonic()
         self.printed: dict[str, Finding] = {}
 
-    def progress(self, results: Results, seconds: float | None) -> None:
+    def progress(self, results: Results) -> None:
+        seconds = results.budget
         pause = 0.2 if self._live else max(10, results.seconds / 10)
         if time.monotonic() - self._shown < min(pause, 300):
             return

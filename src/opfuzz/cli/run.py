@@ -11,6 +11,8 @@ from opfuzz.casefile import write_whole
 from opfuzz.cli.progress import Progress
 from opfuzz.cli.summary import summary
 from opfuzz.render import printable
+from opfuzz.report.junit import junit_xml
+from opfuzz.report.markdown import markdown_summary
 
 
 def run(
@@ -22,10 +24,14 @@ def run(
     finally:
         progress.clear()
     for finding in results.new_findings:
-        if progress.printed.get(finding.id) is not finding:
-            print(f"A simpler case of {finding.id}:\n{full_text(finding)}\n")
+        if (shown := progress.printed.get(finding.id)) is not finding:
+            lead = "A simpler case of" if shown else "Found before the run was resumed,"
+            print(f"{lead} {finding.id}:\n{full_text(finding)}\n")
     print(printable("\n".join(summary(results))))
     write_json(results, json)
+    for path, render in ((junit, junit_xml), (markdown, markdown_summary)):
+        if path:
+            write_whole(Path(path), render(results).encode())
     for error in results.errors:
         print(f"opfuzz: {printable(error)}", file=sys.stderr)
     if not results.cases and not results.errors:

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import median_low
 
-from opfuzz.campaign.results import CellResult, Results
+from opfuzz.campaign.results import CellResult, Results, reached
 from opfuzz.properties import properties
-from opfuzz.render import short_path
+from opfuzz.render import describe_environment, short_path
 
 _STATUSES = ("passed", "failed", "unsupported", "unavailable", "not-run")
 _SHORT_DTYPES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"))
@@ -45,22 +45,18 @@ def _total(cells: Iterable[CellResult]) -> Counter[str]:
     return sum((cell.counts for cell in cells), Counter())
 
 
-def _names(counts: Counter[str], group: str) -> list[str]:
-    return sorted(label.partition(":")[2] for label in counts if label.startswith(f"{group}:"))
-
-
 def _reached(results: Results) -> Iterator[str]:
     rows: list[list[object]] = []
     for op, cells in _grouped(results, "op").items():
         if cases := sum(cell.cases for cell in cells):
             counts = _total(cells)
-            dtypes = " ".join(_names(counts, "dtype"))
+            dtypes = " ".join(reached(counts, "dtype"))
             for long, short in _SHORT_DTYPES:
                 dtypes = dtypes.replace(long, short)
-            layouts = _names(counts, "layout")
+            layouts = reached(counts, "layout")
             shown = "all" if len(layouts) >= 8 else ", ".join(layouts)
             used = f"{max(cell.bound_used for cell in cells):.0%}"
-            rows.append([op, cases, used, dtypes, ", ".join(_names(counts, "size")), shown])
+            rows.append([op, cases, used, dtypes, ", ".join(reached(counts, "size")), shown])
     if rows:
         yield from table([["op", "cases", "bound used", "dtypes", "sizes", "layouts"], *rows])
 
@@ -84,7 +80,7 @@ def _property_summaries(results: Results) -> Iterator[str]:
 def _remarks(results: Results) -> Iterator[str]:
     for target, cells in _grouped(results, "target").items():
         counts, subjects = _total(cells), defaultdict(list)
-        for remark in _names(counts, "remark"):
+        for remark in reached(counts, "remark"):
             what, _, subject = remark.partition(":")
             subjects[what].append(f"{subject} ({counts[f'remark:{remark}']:,})")
         yield from (f"{target}: {what} {', '.join(named)}" for what, named in subjects.items())
@@ -141,4 +137,12 @@ def _findings(results: Results) -> Iterator[str]:
     for finding in results.new_findings:
         seen = f"{finding.count} times in {', '.join(finding.properties + finding.dtypes)}"
         where = f": {short_path(finding.path)}" if finding.path else ""
-        yield f"NEW {finding.text.splitlines()[0]}; seen {seen}{where}"
+        yield f"{results.age(finding).upper()} {finding.text.splitlines()[0]}; seen {seen}{where}"
+    yield from (f"FIXED {finding.text.splitlines()[0]}" for finding in results.fixed)
+    if waiting := results.inherited.keys() - results.retried.keys() - results.by_id.keys():
+        yield f"{len(waiting)} earlier findings in this folder were not part of this run"
+    if results.retried:
+        for target, now in results.environments.items():
+            if before := results.previous_environments.get(target):
+                then = "the same" if before == now else describe_environment(before)
+                yield f"{target} now: {describe_environment(now)}; last time: {then}"

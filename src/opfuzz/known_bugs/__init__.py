@@ -42,7 +42,7 @@ class KnownBug:
         if failure and failure.kind not in self.kind:
             return False
         try:
-            return holds(self.when, case, failure)
+            return holds(self.when, (failure and failure.call) or case, failure)
         except ValueError as error:
             raise OpfuzzError(f"the known bug {self.id}: {error}") from None
 

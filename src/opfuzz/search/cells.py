@@ -30,6 +30,7 @@ class Candidate:
     family: str = ""
     """Cells of one family share an imported framework."""
     cost: int = 1
+    slow: bool = False
 
 
 @cache
@@ -102,9 +103,8 @@ def cells_of(targets: Sequence[Target], settings: Settings) -> list[Candidate]:
                 refusal = claim.refuses(op, target) or _why_no_dtype(op, target, settings)
                 status = "unavailable" if missing else "unsupported" if refusal else "not-run"
                 cell = Cell(op.name, target.label, name, target.source)
-                found.append(
-                    Candidate(cell, status, missing or refusal or "", target.extra, claim.cost)
-                )
+                reason, slow = missing or refusal or "", target.slow or claim.slow or op.slow
+                found.append(Candidate(cell, status, reason, target.extra, claim.cost, slow))
     # An op that was asked for by name and that a named target lacks must not vanish quietly.
     for target in targets if settings.targets else ():
         for name in settings.ops:

@@ -6,28 +6,31 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 from opfuzz import casefile
 from opfuzz.case import Case
+from opfuzz.casefile import CaseFile
 from opfuzz.environment import cpu_features, environment_of
 from opfuzz.errors import InvalidCall, OpfuzzError, Unavailable, Unsupported
 from opfuzz.failure import Failure
 from opfuzz.finding import Finding
 from opfuzz.known_bugs import KnownBug
+from opfuzz.op import KernelOp
 from opfuzz.render import describe_finding
 from opfuzz.search.explain import write_up
 from opfuzz.search.pace import pace_of
 from opfuzz.search.slice import Slice, SliceResult
 from opfuzz.search.stored import RecentFailures, regressions_for
 from opfuzz.search.stream import Stream
-from opfuzz.search.traits import input_classes
+from opfuzz.search.traits import combination_bit, input_classes
 from opfuzz.search.triage import HASTY, Confirmed, Triage
 from opfuzz.search.trial import STALLS, Trial
 from opfuzz.settings import PROFILES
 from opfuzz.worker.pool import OutOfTime, shared_pool
 
-_HISTORY = 256
+_HISTORY, _HISTORY_ELEMENTS = 256, 2_000_000
 # A target that takes none of this many structures in a row will not take the next either.
 _MOST_BARREN = 120
 
@@ -68,21 +71,19 @@ class _Search:
 
     def run(self) -> None:
         work, result, worker = self._work, self._result, self._trial.bench.worker
+        asked = time.monotonic()
         worker.retire_if_grown()
         worker.start()
         result.environment = environment_of(worker)
         self._started = time.monotonic()
+        result.startup_seconds = self._started - asked
         regressions = regressions_for(work.cell, work.settings)
         if work.position == work.lane == 0:
             self._check_known_bugs()
-            for stored in (*self._recent.fetch(), *work.stored, *regressions):
+            for stored in (*work.stored, *self._recent.fetch(), *regressions):
                 if stored.target is None and work.cell.property != "parity":
                     continue
-                if stored.history:
-                    self._trial.afresh(stored.history)
-                    self._history.extend(stored.history)
-                if not self._examine(stored.case):
-                    self._recent.forget(stored)
+                self._retry(stored)
                 if self._found_enough():
                     return
         seeds = [stored.case for stored in regressions if stored.target is None]
@@ -111,6 +112,25 @@ class _Search:
             if result.exhausted or not in_time or (result.findings and work.seconds):
                 return
             self._trial.bench.pool.check_time()
+
+    def _retry(self, stored: CaseFile) -> None:
+        result, op = self._result, self._trial.bench.op
+        try:
+            if isinstance(op, KernelOp):
+                op.check_signature(stored.case)
+        except InvalidCall:
+            return  # it is from before the kernel's arguments changed
+        if stored.history:
+            self._trial.afresh(stored.history)
+            self._history.extend(stored.history)
+        before, known_before = result.cases, self._known_seen.total()
+        fails = any(self._examine(stored.case) for _ in range(stored.tries))
+        if not fails:
+            self._recent.forget(stored)
+        if result.cases > before and stored in self._work.stored:
+            known = self._known_seen.total() > known_before
+            result.retried[stored.id] = "failed" if fails else "known" if known else "passed"
+            result.cases = before + 1
 
     def _affords(self, case: Case) -> bool:
         if not self._trial.bench.target.keywords or self._trial.property.slow:
@@ -145,7 +165,8 @@ class _Search:
         self._result.cases += 1
         if bench.target.keywords and not failures:
             self._pace.record(case, bench.pool.seconds_waited - waited_for_all)
-        bench.counts.update(input_classes(case))
+        bench.counts.update(classes := input_classes(case))
+        self._result.classes |= combination_bit(case, classes)
         if trial.known_seen:
             self._known_seen.update(trial.known_seen)
         if failures:
@@ -163,11 +184,17 @@ class _Search:
             bench.counts, bench.bound_used = counts, bound_used
             self._aside += time.monotonic() - started
 
+    def _recent_history(self) -> list[Case]:
+        """As many of the last cases as a case file has room for."""
+        sizes = accumulate(case.elements for case in reversed(self._history))
+        kept = sum(size <= _HISTORY_ELEMENTS for size in sizes)
+        return list(self._history)[len(self._history) - kept :]
+
     def _record(self, case: Case, failure: Failure) -> None:
         result = self._result
         headline = f"{self._work.cell}: {failure.kind}: {failure.message.splitlines()[0]}"
         try:
-            outcome = self._triage.investigate(case, failure, list(self._history))
+            outcome = self._triage.investigate(case, failure, self._recent_history())
         except OutOfTime:
             result.notes.append(f"the time ran out before this was confirmed: {headline}")
             raise

@@ -56,6 +56,11 @@ class SliceResult:
     unsupported: dict[str, int] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     """What the cases reached, by "group:name"."""
+    classes: int = 0
+    """A bit for each combination of those that was reached."""
+    startup_seconds: float = 0.0
+    retried: dict[str, str] = field(default_factory=dict)
+    """For each of the slice's stored cases that could be judged, by id: failed, known or passed."""
     bound_used: float = 0.0
     findings: list[Finding] = field(default_factory=list)
     repeats: dict[str, dict[str, int]] = field(default_factory=dict)

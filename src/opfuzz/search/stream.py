@@ -26,7 +26,7 @@ def _seed(*parts: object) -> int:
     return zlib.crc32(repr(parts).encode())
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _recipes(op: Op, dtype: str, count: int, seed: int) -> list[Recipe]:
     """Cached, so that targets and properties share structures, and compiled shapes with them."""
     return _shuffled(op.recipes(dtype), count, seed)

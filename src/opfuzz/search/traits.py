@@ -1,5 +1,7 @@
 """What a case is like: the traits that tell causes apart, and the classes that a run reached."""
 
+import zlib
+
 import numpy as np
 
 from opfuzz.case import Case
@@ -42,3 +44,12 @@ def input_classes(case: Case) -> list[str]:
         f"size:{'empty' if 0 in sides else size}",
         *(f"layout:{kind}" for kind in layouts),
     ]
+
+
+def combination_bit(case: Case, classes: list[str]) -> int:
+    """One of 1,024 bits for a case's classes together with its switches, to see what is new."""
+    switches = [value for value in case.attrs.values() if isinstance(value, bool | str)]
+    plan = [value for value in case.plan.values() if isinstance(value, bool | str)]
+    return (
+        1 << zlib.crc32(repr((sorted(classes), switches, plan, case.threads > 1)).encode()) % 1024
+    )

@@ -22,7 +22,7 @@ from opfuzz.worker.watchdog import MEGABYTE, Watchdog
 _POLL_MS = 100
 _START_SECONDS = 120
 # Compilers cache every shape they have seen, so a worker is replaced once it has grown this much.
-_RETIRE_GROWTH = 768 * MEGABYTE
+_RETIRE_GROWTH = 256 * MEGABYTE
 
 
 class Worker:
@@ -93,7 +93,7 @@ class Worker:
         except OpfuzzError:
             self.stop()
             raise
-        self._fresh_rss = self._process.memory_info().rss
+        self._warm_rss: int | None = None
 
     def stop(self) -> int | None:
         """End the worker, if there is one; the next call gets a fresh one."""
@@ -110,9 +110,13 @@ class Worker:
             self._channel.close()
 
     def retire_if_grown(self) -> None:
+        """Call it between slices. Growth counts from after the first, which loads the compilers."""
         with contextlib.suppress(psutil.Error):
-            if self._process and self._process.memory_info().rss - self._fresh_rss > _RETIRE_GROWTH:
-                self.stop()
+            if self._process:
+                rss = self._process.memory_info().rss
+                self._warm_rss = self._warm_rss or rss
+                if rss - self._warm_rss > _RETIRE_GROWTH:
+                    self.stop()
 
     def close(self) -> None:
         self.stop()

@@ -1,0 +1,157 @@
+"""Running slices on a Dask cluster. No file system is shared: users' files travel with the work."""
+
+import logging
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from modulefinder import ModuleFinder
+from pathlib import Path
+from typing import Any
+
+from opfuzz import __version__, casefile, wire
+from opfuzz.campaign.cluster_worker import end_jobs, run_task
+from opfuzz.campaign.executor import RUN_SLICE, SELECT_CELLS
+from opfuzz.campaign.job import JobLost
+from opfuzz.errors import OpfuzzError
+from opfuzz.known_bugs import known_bugs
+from opfuzz.registry import package_root
+from opfuzz.search.cells import Candidate
+from opfuzz.search.slice import Slice, SliceResult
+from opfuzz.settings import Settings
+
+GPU_RESOURCE = "GPU"
+_CONNECT_SECONDS = 10
+_WORKER_WAIT_SECONDS = 600  # a batch queue may take a while to start the first
+
+
+class Cluster:
+    def __init__(self, settings: Settings, files: list[str], run_name: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise OpfuzzError("--scheduler needs Dask; it comes with the extra 'cluster'") from None
+        self._distributed, self._settings, self._files = distributed, settings, files
+        self._run_name = run_name
+        self._bundle = {str(path): path.read_bytes() for path in _files_to_send(settings, files)}
+        self._tasks: set[Any] = set()
+        self._workers: tuple[float, list[dict[str, Any]]] = (0.0, [])
+        logging.getLogger("distributed").setLevel(logging.ERROR)
+        try:
+            address = settings.scheduler
+            self._client = distributed.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise OpfuzzError(f"cannot reach the scheduler {settings.scheduler}: {error}") from None
+
+    def _known_workers(self) -> list[dict[str, Any]]:
+        if time.monotonic() - self._workers[0] > 2:
+            if self._client.status != "running":
+                raise OpfuzzError("the scheduler has gone; go on with --resume when it is back")
+            found = self._client.scheduler_info(n_workers=-1).get("workers", {})
+            self._workers = time.monotonic(), list(found.values())
+        return self._workers[1]
+
+    def slots(self) -> int:
+        # With no worker left, one slice waits for the next to join.
+        threads: int = sum(worker["nthreads"] for worker in self._known_workers())
+        return max(min(threads, self._settings.jobs or threads), 1)
+
+    def select_cells(self) -> list[Candidate]:
+        try:
+            self._client.wait_for_workers(
+                1, timeout=min(self._settings.time or 1e9, _WORKER_WAIT_SECONDS)
+            )
+        except TimeoutError:
+            raise OpfuzzError(f"no worker joined {self._settings.scheduler}") from None
+        found = self._submit(SELECT_CELLS, {"settings": self._settings, "files": self._files})
+        candidates: list[Candidate] = found.result()
+        has_gpu = any(GPU_RESOURCE in w.get("resources", {}) for w in self._known_workers())
+        for target in {
+            c.cell.target for c in candidates if _needs_gpu(c.cell.target) and not has_gpu
+        }:
+            raise OpfuzzError(
+                f'{target} needs a worker started with --resources "{GPU_RESOURCE}=1"'
+            )
+        return candidates
+
+    def submit(self, slot: int, work: Slice) -> Future[SliceResult]:
+        return self._submit(RUN_SLICE, {"work": work}, gpu=_needs_gpu(work.cell.target))
+
+    def _submit(self, function: str, arguments: dict[str, Any], gpu: bool = False) -> Future[Any]:
+        request = {"function": function, "arguments": arguments, "files": self._bundle}
+        # If its worker is lost, Dask runs the task again on another.
+        task = self._client.submit(
+            run_task,
+            self._run_name,
+            __version__,
+            wire.encode(request),
+            pure=False,
+            resources={GPU_RESOURCE: 1} if gpu else None,
+        )
+        self._tasks.add(task)
+        answer: Future[Any] = Future()
+
+        def settle(done: Any) -> None:
+            self._tasks.discard(done)
+            try:
+                reply = wire.decode(done.result())
+            except Exception as error:  # Dask passes on whatever went wrong at the other end
+                answer.set_exception(JobLost(f"a task failed on the cluster: {error!r}"))
+                return
+            if "value" in reply:
+                answer.set_result(self._localised(reply["value"]))
+            else:
+                answer.set_exception((JobLost if reply["lost"] else OpfuzzError)(reply["error"]))
+
+        task.add_done_callback(settle)
+        return answer
+
+    def _localised(self, value: Any) -> Any:
+        """A known bug's case file lies elsewhere on this machine."""
+        if isinstance(value, SliceResult):
+            paths = {bug.id: bug.case for bug in known_bugs(*self._settings.known)}
+            value.findings = [replace(f, path=paths.get(f.id)) for f in value.findings]
+        return value
+
+    def interrupt(self) -> None:
+        if self._client.status == "running":
+            self._client.run(end_jobs, self._run_name, on_error="ignore")
+
+    def close(self) -> None:
+        try:
+            self.interrupt()
+        finally:
+            self._client.close()
+
+
+def _needs_gpu(target: str) -> bool:
+    return target.partition(":")[2] not in ("", "cpu")
+
+
+def _files_to_send(settings: Settings, files: list[str]) -> Iterator[Path]:
+    for path in map(Path, (*files, *settings.kernels)):
+        if not path.is_file():
+            raise OpfuzzError(f"the kernel file {path} does not exist")
+        yield from {path, path.resolve()}
+        if path.suffix == ".py":
+            yield from _local_imports(path.resolve())
+    for path in map(Path, settings.known):
+        yield from path.rglob("*.toml") if path.is_dir() else [path]
+    own = {bug.case for bug in known_bugs(*settings.known)} - {bug.case for bug in known_bugs()}
+    yield from map(Path, own)
+    if Path(settings.regressions).is_dir() and not settings.no_known:
+        yield from casefile.case_files_in(Path(settings.regressions))
+
+
+def _local_imports(path: Path) -> Iterator[Path]:
+    """The modules beside a kernel file that it imports. Installed ones are the worker's to have."""
+    root, module = package_root(path)
+    finder = ModuleFinder([str(root)], excludes=["opfuzz"])
+    try:
+        finder.import_hook(module) if "." in module else finder.run_script(str(path))
+    except (SyntaxError, ImportError):
+        return  # the worker's import will say what is wrong
+    found = (getattr(module, "__file__", None) for module in finder.modules.values())
+    yield from (Path(file) for file in found if file)

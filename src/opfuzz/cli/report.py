@@ -1,0 +1,9 @@
+"""`opfuzz report`."""
+
+from opfuzz import api
+from opfuzz.render import short_path
+
+
+def report(folder: str) -> int:
+    print(f"wrote {short_path(api.report(folder))}")
+    return 0

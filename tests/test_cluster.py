@@ -1,0 +1,64 @@
+"""A real Dask scheduler and two workers on loopback."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from support import ROOT, needs, run_cli, write
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    needs("distributed")
+    home = tmp_path / "cluster"
+    home.mkdir()
+    with contextlib.ExitStack() as stack:
+
+        def start(module, *arguments):
+            local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+            command = [sys.executable, "-m", f"distributed.cli.{module}", *local, *arguments]
+            process = subprocess.Popen(command, cwd=home, stderr=subprocess.DEVNULL)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        start("dask_scheduler", "--port=0", "--scheduler-file=s.json")
+        for _ in range(600):
+            with contextlib.suppress(OSError, ValueError):
+                address = json.loads((home / "s.json").read_text())["address"]
+                break
+            time.sleep(0.1)
+        flags = [address, "--nthreads=1", "--no-nanny"]
+        yield address, [start("dask_worker", *flags) for _ in range(2)]
+
+
+def test_a_campaign_outlives_a_worker_and_shares_no_files(cluster, tmp_path):
+    address, workers = cluster
+    project = tmp_path / "project"
+    write(project / "sizes.py", "BLOCK = 128")
+    source = (ROOT / "examples/blocked_softmax.py").read_text()
+    write(project / "mine.py", source.replace("BLOCK = 128", "from sizes import BLOCK"))
+    flags = ["--scheduler", address, "--examples=1500", "--seed=0", "--json=run.json"]
+    properties = [f"--property={name}" for name in ("parity", "layout", "purity")]
+    command = [sys.executable, "-m", "opfuzz", "run", "mine.py", *flags, *properties]
+    with subprocess.Popen(command, cwd=project, stdout=subprocess.PIPE, text=True) as run:
+        assert any("--kernels mine.py" in line for line in iter(run.stdout.readline, ""))
+        workers[0].kill()
+        # From here on, a worker that read the coordinator's files would find none.
+        for name in ("mine.py", "sizes.py"):
+            shutil.move(project / name, project / f"{name}.moved")
+        run.communicate(timeout=300)
+    result = json.loads((project / "run.json").read_text())
+    assert (run.returncode, result["errors"]) == (1, [])
+    assert [cell["cases"] for cell in result["cells"]] == [1500] * 3
+    assert [finding["elements"] for finding in result["findings"]] == [129]
+
+    refused = run_cli("run", "--target=jax:gpu", "--op=exp", "--scheduler", address, cwd=project)
+    assert (refused.returncode, "GPU=1" in refused.stderr) == (2, True)
