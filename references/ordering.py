@@ -8,17 +8,17 @@ import numpy as np
 from opfuzz.dtypes import Array, cast
 from opfuzz.errors import require
 from opfuzz.references.ball import Ball
-from opfuzz.references.expected import AnyOf
+from opfuzz.references.expected import AnyOf, Bounded
 from opfuzz.references.rules import dtype_of, require_axis
 
 FIRST_OF_TIES = "first of ties"
 """The convention of a framework that promises the lowest index among equal values."""
 
 
-def max(x: Ball | Array, *, axis: int, keepdims: bool) -> Ball | Array:
+def max(x: Ball | Array, *, axis: int, keepdims: bool) -> Bounded | Array:
     _require_elements(x, axis)
     if isinstance(x, Ball):
-        return x.max(axis, keepdims)
+        return Bounded(x.max(axis, keepdims), x.arithmetic.dtype, exact=True)
     return np.asarray(x.max(axis, keepdims=keepdims))
 
 
@@ -121,7 +121,7 @@ def _leading(lines: _Lines, count: int, descending: bool, nan_spoils_order: bool
     example = [values, lines.back(order).astype(np.int64)]
     if not isinstance(lines.x, Ball):
         return AnyOf(example, objection)
-    return AnyOf(example, objection)
+    return AnyOf(example, objection, floats=[_selected(lines.x, lines, example[1])])
 
 
 def _selected(x: Ball, lines: _Lines, indices: Array) -> Ball:

@@ -11,6 +11,17 @@ def _empty_mean(case: Case) -> str | None:
     return "ONNX leaves the mean of nothing undefined" if empty else None
 
 
+def _overflow(case: Case) -> str | None:
+    import numpy as np
+
+    x = case.tensors["x"]
+    if x.dtype.kind not in "iu":
+        return None
+    totals, limits = np.asarray(x.astype(object).sum(case.attrs["axis"])), np.iinfo(x.dtype)
+    fits = all(limits.min <= total <= limits.max for total in totals.flat)
+    return None if fits else "ONNX does not say whether an integer sum wraps"
+
+
 def reduce(op_type: str, x: Tensor, axis: int, keepdims: bool) -> Tensor:
     import numpy as np
 
@@ -32,7 +43,7 @@ def logsumexp(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
     return reduce("ReduceLogSumExp", x, axis, keepdims)
 
 
-@binds("sum", dtypes=NUMBERS)
+@binds("sum", dtypes=NUMBERS, refuses=_overflow)
 def reduce_sum(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
     return reduce("ReduceSum", x, axis, keepdims)
 

@@ -1,24 +1,32 @@
 """The normalisation ops."""
 
+from opfuzz.case import Case
 from opfuzz.target import Tensor, binds
 from opfuzz.targets.onnxruntime.node import run_node
 
 _BROADCASTS = {"rank": "scale and bias broadcast"}
 
 
-@binds(conventions=["float32 attributes"], accepts=_BROADCASTS)
+def _no_features(case: Case) -> str | None:
+    empty = case.tensors["x"].shape[-1] == 0
+    return "ONNX Runtime checks that the normalised axis has an element" if empty else None
+
+
+@binds(conventions=["float32 attributes"], accepts=_BROADCASTS, refuses=_no_features)
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -> Tensor:
     return run_node("LayerNormalization", [x, weight, bias], epsilon=eps)
 
 
-@binds(conventions=["float32 attributes"], accepts=_BROADCASTS)
+@binds(conventions=["float32 attributes"], accepts=_BROADCASTS, refuses=_no_features)
 def rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
     return run_node("RMSNormalization", [x, weight], opset=23, epsilon=eps)
 
 
 @binds(conventions=["float32 attributes"])
 def group_norm(x: Tensor, weight: Tensor, bias: Tensor, *, num_groups: int, eps: float) -> Tensor:
-    return run_node("GroupNormalization", [x, weight, bias], num_groups=num_groups, epsilon=eps)
+    # The statistics are float32 unless stash_type says otherwise; 11 is ONNX's float64.
+    options = {"num_groups": num_groups, "epsilon": eps, "stash_type": 11 if x.itemsize == 8 else 1}
+    return run_node("GroupNormalization", [x, weight, bias], **options)
 
 
 @binds(conventions=["float32 attributes"])

@@ -8,7 +8,8 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
     return x.softmax(axis)
 
 
-@binds()
+# On the CPU the sum and its logarithm are each rounded to the dtype of x.
+@binds(rounds_steps=True)
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     return x.log_softmax(axis)
 

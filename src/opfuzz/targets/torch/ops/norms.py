@@ -1,6 +1,12 @@
 """The normalisation ops."""
 
+from opfuzz.case import Case
 from opfuzz.target import Tensor, binds
+
+
+def _one_value(case: Case) -> str | None:
+    alone = case.tensors["x"].size == case.attrs["num_groups"]
+    return "PyTorch refuses one item with one value in each group" if alone else None
 
 
 @binds()
@@ -17,7 +23,7 @@ def rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
 
 
-@binds()
+@binds(refuses=_one_value)
 def group_norm(x: Tensor, weight: Tensor, bias: Tensor, *, num_groups: int, eps: float) -> Tensor:
     import torch
 
