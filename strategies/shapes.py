@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -24,15 +26,23 @@ _PLANS = (
 )
 
 
+# Strategies are cached, since Hypothesis spends longer validating a new one than drawing from it.
+@cache
+def _one_of(options: Sequence[Any]) -> st.SearchStrategy[Any]:
+    return st.sampled_from(options)
+
+
 def short_sides() -> st.SearchStrategy[int]:
-    return st.sampled_from(_SHORT)
+    return _one_of(_SHORT)
 
 
+@cache
 def long_sides(most: int = max(_LONG)) -> st.SearchStrategy[int]:
     """Sides at and around the edges of tiles."""
     return st.sampled_from([side for side in _LONG if side <= most] or [most])
 
 
+@cache
 @st.composite
 def sides(
     draw: st.DrawFn,
@@ -48,21 +58,21 @@ def sides(
     """
     if count == 0:
         return ()
-    plan = draw(st.sampled_from(_PLANS))
+    plan = draw(_one_of(_PLANS))
     drawn = [draw(short_sides()) for _ in range(count)]
     # Counted from the end, since Hypothesis favours 0 and kernels tile the last axis.
-    first = count - 1 - draw(st.integers(0, count - 1))
+    first = count - 1 - draw(_one_of(range(count)))
     if plan == "empty" and empty:
         drawn[first] = 0
     elif plan == "very long" and very_long:
-        drawn[first] = draw(st.sampled_from(_VERY_LONG))
+        drawn[first] = draw(_one_of(_VERY_LONG))
         budget = max(budget, drawn[first] * (2 if drawn[first] < 20_000 else 1))
     elif plan == "all long":
         drawn = [draw(long_sides(max(9, round(2 * budget ** (1 / count))))) for _ in drawn]
     elif plan != "short":
         drawn[first] = draw(long_sides(budget))
         if plan == "two long" and count > 1:
-            second = (first + draw(st.integers(1, count - 1))) % count
+            second = (first + draw(_one_of(range(1, count)))) % count
             drawn[second] = draw(long_sides(max(9, 2 * budget // drawn[first])))
             return _within(drawn, 2 * budget, spare=(first, second))
     return _within(drawn, budget, spare=(first,))
@@ -77,6 +87,7 @@ def _within(drawn: list[int], budget: int, spare: Sequence[int]) -> Shape:
     return tuple(drawn)
 
 
+@cache
 @st.composite
 def shapes(
     draw: st.DrawFn,
@@ -87,14 +98,14 @@ def shapes(
     empty: bool = True,
 ) -> Shape:
     ranks = [rank for rank in (1, 2, 2, 3, 2, 3, 4, 0, 5) if min_rank <= rank <= max_rank]
-    return draw(sides(draw(st.sampled_from(ranks)), budget=budget, empty=empty))
+    return draw(sides(draw(_one_of(tuple(ranks))), budget=budget, empty=empty))
 
 
 def axes(shape: Shape) -> st.SearchStrategy[int]:
     """An axis of `shape`, negative too. Half of the time it is the longest."""
     rank = len(shape)
     longest = shape.index(max(shape))
-    return st.sampled_from([-1, *range(-rank, rank), *(longest, longest - rank) * rank])
+    return _one_of((-1, *range(-rank, rank), *(longest, longest - rank) * rank))
 
 
 @st.composite

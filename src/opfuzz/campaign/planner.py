@@ -17,6 +17,8 @@ _LONGEST_SLICE_SECONDS = 5.0
 _CLASSES_PER_FINDING = 20
 # So many causes on one op and target are one broken kernel, and more would only fill the disk.
 _MOST_CAUSES = 25
+# With a profile's own count, a cell that has shown the same causes this often has made its point.
+_ENOUGH_REPEATS = 200
 
 
 @dataclass
@@ -31,6 +33,7 @@ class _Lead:
     """Its time so far, each slice divided by its worth. The lowest runs next."""
     novelty: float = 0.0
     """New input classes and findings per second, lately."""
+    repeats: int = 0
     done: bool = False
 
 
@@ -43,6 +46,7 @@ class Planner:
         examples: int | None,
     ) -> None:
         self._settings, self._results, self._seed = settings, results, results.seed or 0
+        self._effort_was_named = bool(settings.examples) or examples is None
         self._leads: dict[Cell, _Lead] = {}
         for candidate in (c for c in candidates if c.status == "not-run"):
             total = results.cells[candidate.cell]
@@ -137,6 +141,8 @@ class Planner:
         lead.clock += seconds / _worth(lead, result)
         lead.done |= result.exhausted or _has_enough(lead) or bool(result.error)
         lead.done |= bool(result.findings) and len(self._causes(work.cell)) >= _MOST_CAUSES
+        lead.repeats += sum(sum(counts.values()) for counts in result.repeats.values())
+        lead.done |= lead.repeats > _ENOUGH_REPEATS and not self._effort_was_named
         if result.error and not result.environment:
             self._give_up_on(work.cell.target, result.error)
 

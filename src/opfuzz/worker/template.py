@@ -1,6 +1,7 @@
 """The template process: it imports a framework, never uses it, and forks the workers."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -10,6 +11,7 @@ import traceback
 import warnings
 
 from opfuzz import wire
+from opfuzz.targets import built_in_targets
 from opfuzz.worker.serve import serve
 
 
@@ -44,6 +46,11 @@ def _import(modules: list[str], path: list[str]) -> dict[str, str]:
     try:
         for module in modules:
             importlib.import_module(module)
+        # Done here, so that no worker pays for it again after a crash.
+        for target in built_in_targets().values():
+            _ = target.bindings
+        importlib.import_module("opfuzz.kernels.decorator")
+        gc.freeze()  # a worker's collector would touch, and so copy, every page of the framework
     except ModuleNotFoundError as error:
         return {"missing": str(error)}
     except Exception:
