@@ -53,7 +53,7 @@ class Taps:
             total(self.mid, shares),
             total(self.rad, shares),
             total(self.reads, taken),
-            (self.lost & taken).any(-1),
+            np.asarray((self.lost & taken).any(-1)),
         )
 
 

@@ -16,6 +16,8 @@ _THRESHOLDS = (0.5, 0.5, 0.25, 0.3, 0.7, 0.75, 0.0, 0.45, 0.5, 1.0, 0.125, 1 / 3
 def _boxes(source: Source, shape: Shape, dtype: str) -> Array:
     rng, count = source.rng, shape[0]
     style = choose(rng, ("whole", "whole", "clusters", "clusters", "scattered", "chain"))
+    starts: Array
+    sizes: Array
     if style == "whole":
         # Small whole boxes touch, repeat, are empty, and have IoUs of exactly 1/2 or 1/4.
         starts = rng.integers(0, 2 + math.isqrt(count), (count, 2))

@@ -86,7 +86,7 @@ def _fewer_boxes(case: Case) -> Iterator[Case]:
 
 
 def _roi_op(name: str, reference: Callable[..., Ball], **own: Any) -> KernelOp:
-    shared = {"breaks": _ROI_BREAKS, "smaller": _smaller_rois}
+    shared: dict[str, Any] = {"breaks": _ROI_BREAKS, "smaller": _smaller_rois}
     return KernelOp(
         name=name,
         recipes=getattr(calls, name),
