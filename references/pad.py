@@ -26,9 +26,9 @@ def pad(x: Ball | Array, *, pad: tuple[int, ...], mode: str, value: float) -> Ba
     widths = [(0, 0)] * (x.ndim - len(pad) // 2) + [*zip(pad[::2], pad[1::2], strict=True)][::-1]
     if mode != "constant":
         require(value == 0, "only constant padding takes a value")
-        require(0 not in x.shape[1:], "only the batch may be empty")
         leading = x.ndim - len(pad) // 2
         require(len(pad) <= 6 and leading in (1, 2), "one or two leading axes must stay unpadded")
+        require(0 not in x.shape[leading - 1 :], "only the first of two leading axes may be empty")
     for side, (before, after) in zip(x.shape, widths, strict=True):
         _require_widths(side, before, after, mode)
 

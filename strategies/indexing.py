@@ -58,7 +58,7 @@ def pad(draw: st.DrawFn, dtype: str) -> Recipe:
         padded = draw(st.sampled_from((2, 1, 2, 1, 3)))
         shape = draw(sides(padded + draw(st.sampled_from((2, 1))), budget=3000))
         if 0 in shape:
-            shape = (0, *(side or 1 for side in shape[1:]))
+            shape = (0, *(side or 1 for side in shape[-padded - 1 :]))
     crops = mode == "constant" and draw(st.sampled_from((False, False, False, True)))
     widths: list[int] = []
     size = max(math.prod(shape), 1)
