@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
 
@@ -31,7 +30,7 @@ def judge_layer(
     """None if nothing can say what is right."""
     layer = model.graph["layers"][position]
     with contextlib.suppress(InvalidCall):
-        if call := call_of(model.graph, layer, seen):
+        if (call := call_of(model.graph, layer, seen)) and layer["outputs"][0] in seen:
             return _against_reference(bench, call, seen[layer["outputs"][0]])
     return _against_baseline(bench, model, position, seen)
 
@@ -79,16 +78,12 @@ def _shifted(call: Call, got: Array, answers: Sequence[Array]) -> bool:
     return bool(one_way and len(np.unique(got[free])) >= _FEWEST_SHIFTED)
 
 
-@lru_cache(maxsize=512)
-def _alone(data: bytes, position: int, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> bytes:
-    return cut(data, range(position, position + 1), inputs, outputs)
-
-
 def _against_baseline(
     bench: Bench, model: Model, position: int, seen: Mapping[int, Array]
 ) -> list[Failure] | None:
     """Run the layer alone in LiteRT's reference kernels."""
-    baseline, (inputs, outputs) = find_target(BASELINE), model.ends(range(position, position + 1))
+    baseline, part = find_target(BASELINE), model.part([position])
+    inputs, outputs = part.inputs, part.outputs
     if bench.target.name == BASELINE or baseline.why_unavailable():
         return None
     if not outputs or not all(index in seen for index in (*inputs, *outputs)):
@@ -97,10 +92,14 @@ def _against_baseline(
     floats = [values for values in fed if is_float(dtype_name(values))]
     if not all(np.isfinite(values).all() for values in floats):
         return None
+    operands = [
+        model.graph["tensors"][i] for i in model.graph["layers"][position]["inputs"] if i >= 0
+    ]
+    if floats and any(spec["scale"] for spec in operands):
+        return None  # it quantises its input on the fly, in a way that each kernel may choose
     rng = np.random.default_rng(0)
     feeds = [fed] + [[_nudged(v, rng) for v in fed] for _ in range(_NUDGES if floats else 0)]
-    part = _alone(model.data, position, tuple(inputs), tuple(outputs))
-    request = {"model": part, "arena": 0, "feeds": feeds, "outputs": len(outputs)}
+    request = {"model": cut(model.data, part), "arena": 0, "feeds": feeds, "outputs": len(outputs)}
     try:
         runs = bench.pool.worker(baseline).call(outputs_of, request)
     except TargetFailed:

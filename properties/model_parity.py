@@ -22,15 +22,17 @@ from opfuzz.scripts import assertion
 from opfuzz.strategies.values import Generator
 from opfuzz.targets.tflite import BASELINE, OPTIMISED, is_micro
 from opfuzz.targets.tflite.describe import name_of_layer
-from opfuzz.targets.tflite.model import Model, model_of, with_file
-from opfuzz.targets.tflite.reading import cut
+from opfuzz.targets.tflite.model import Model, holds_file, model_of, with_file
+from opfuzz.targets.tflite.reading import Part, cut
 from opfuzz.targets.tflite.runtime import delegation, outputs_of, trace
 from opfuzz.targets.tflite.script import model_script
 from opfuzz.worker.pool import WorkerPool
 
 _LACKS_OP = re.compile(r"registration from op code|Didn't find op|unresolved custom op")
-_LACKS_FORM = re.compile(r"not (currently |yet )?supported|unsupported|only .*support", re.I)
+_REFUSES_FORM = re.compile(r"failed to prepare|not (currently |yet )?supported|unsupported", re.I)
 _CONVERTER_SECONDS = 120
+# By target and file. Finding the layer takes many loads, and no input changes the answer.
+_refusals: dict[tuple[str, int | None], str] = {}
 
 
 class Run(NamedTuple):
@@ -41,7 +43,10 @@ class Run(NamedTuple):
 
 
 def layers_match_reference(bench: Bench, case: Case) -> list[Failure]:
-    return judged_run(bench, case, model_of(case)).failures
+    model, key = model_of(case), (bench.target.name, case.plan.get("checksum"))
+    if key in _refusals:
+        raise Unsupported(_refusals[key])
+    return judged_run(bench, case, model).failures
 
 
 def judged_run(bench: Bench, case: Case, model: Model) -> Run:
@@ -54,11 +59,12 @@ def judged_run(bench: Bench, case: Case, model: Model) -> Run:
             tensors=model.results,
             outputs=len(model.graph["outputs"]),
             threads=case.threads,
+            all_held=not holds_file(case),
         )
     except TargetFailed as failed:
         return Run([_stopped(bench, case, model, failed.failure)])
     seen = dict(zip(model.graph["inputs"], model.inputs, strict=True))
-    seen |= zip(model.results, traced["tensors"], strict=True)
+    seen |= {i: v for i, v in zip(model.results, traced["tensors"], strict=True) if v is not None}
     ordinary = dict(zip(model.graph["outputs"], traced["outputs"], strict=True))
     failures = _judge_layers(bench, model, seen, traced["delegated"])
     return Run(failures or _ordinary_run_agrees(bench, case, model, seen, ordinary), seen, ordinary)
@@ -68,27 +74,23 @@ def _judge_layers(
     bench: Bench, model: Model, seen: Mapping[int, Array], delegated: list[int] | None
 ) -> list[Failure]:
     failures: list[Failure] = []
-    judged = 0
+    judged = is_baseline = bench.target.name == BASELINE
     for position, layer in enumerate(model.graph["layers"]):
+        if not model.unpacked.keys().isdisjoint(layer["outputs"]):
+            continue
         taken = None if delegated is None else bool(set(layer["outputs"]) & set(delegated))
         if taken is not None:
             bench.count(f"remark:{delegation(layer['op'], taken)}")
         found = judge_layer(bench, model, position, seen)
         if found is None:
-            bench.count(f"remark:had nothing to compare with in:{layer['op']}")
+            why = "is the others' baseline in" if is_baseline else "had nothing to compare with in"
+            bench.count(f"remark:{why}:{layer['op']}")
             continue
-        judged += 1
+        judged = True
         verb = "diverges too" if failures else "is the first to diverge"
         failures += (_in_layer(model, position, failure, verb, taken) for failure in found)
     if not judged:
-        raise Unsupported(
-            f"no layer has an exact reference, and {BASELINE} "
-            + (
-                "is what the others are compared with"
-                if bench.target.name == BASELINE
-                else "ran none"
-            )
-        )
+        raise Unsupported(f"no layer has an exact reference, and {BASELINE} ran none of them")
     return failures
 
 
@@ -110,7 +112,7 @@ def _in_layer(
     }
     by = {None: "", True: ", which XNNPACK took", False: ", which XNNPACK declined"}[taken]
     # A generated layer's name holds its number, which dropping other layers leaves alone.
-    number = f"{model.skipped + position}, " if model.from_file else ""
+    number = f"{model.numbers[position]}, " if model.numbers else ""
     message = f"layer {number}{name} ({layer['op']}{by}) {verb}: {failure.message}"
     symptom = f"{layer['op']} {specs[0]['dtype']} {failure.symptom}"
     return replace(failure, message=message, symptom=symptom, facts=facts)
@@ -123,13 +125,14 @@ def _stopped(bench: Bench, case: Case, model: Model, failure: Failure) -> Failur
     failure, position = _first_to_stop(bench, case, model, failure)
     if position is None:
         return failure
-    if model.from_file and failure.kind == "raised":
+    if holds_file(case) and failure.kind == "raised":
         who = "TFLite Micro" if is_micro(bench.target) else "LiteRT"
-        op, text = model.graph["layers"][position]["op"], failure.facts["text"]
-        if _LACKS_OP.search(text):
-            raise Unsupported(f"{who} lacks the op {op}, in layer {model.skipped + position}")
-        if _LACKS_FORM.search(text):
-            raise Unsupported(f"{who} lacks this form of {op}: {text.splitlines()[0][:200]}")
+        text = " ".join(failure.facts["text"].split())
+        what = f"{model.graph['layers'][position]['op']}, in layer {model.numbers[position]}"
+        if (lacks := _LACKS_OP.search(text)) or _REFUSES_FORM.search(text):
+            why = f"lacks the op {what}" if lacks else f"refuses this form of {what}: {text[:300]}"
+            _refusals[bench.target.name, case.plan["checksum"]] = f"{who} {why}"
+            raise Unsupported(f"{who} {why}")
     return _in_layer(model, position, failure, "stops the run")
 
 
@@ -140,13 +143,13 @@ def _first_to_stop(
     runs, stops, position = 0, len(model.graph["layers"]) + 1, None
     while stops - runs > 1:
         start = range((runs + stops) // 2)
-        inputs, _ = model.ends(start)
+        part = model.part(start)
         try:
             bench.call(
                 outputs_of,
-                model=model.part(start),
+                model=cut(model.data, part),
                 arena=model.arena,
-                feeds=[[fed[index] for index in inputs]],
+                feeds=[[fed[index] for index in part.inputs]],
                 outputs=0,
                 threads=case.threads,
             )
@@ -167,7 +170,9 @@ def _ordinary_run_agrees(
     place, change = next(((place, change) for place, change in changes if change), (0, None))
     if change is None:
         return []
-    if OPTIMISED in bench.binding.conventions and _right_when_exposed(bench, case, model, ordinary):
+    if OPTIMISED in bench.binding.conventions and _right_when_exposed(
+        bench, case, model, seen, ordinary
+    ):
         return []
     name = model.graph["tensors"][list(ordinary)[place]]["name"]
     message = f"an ordinary run differs in output {place}, {name}: {change.message}"
@@ -176,17 +181,20 @@ def _ordinary_run_agrees(
 
 
 def _right_when_exposed(
-    bench: Bench, case: Case, model: Model, ordinary: Mapping[int, Array]
+    bench: Bench, case: Case, model: Model, seen: Mapping[int, Array], ordinary: Mapping[int, Array]
 ) -> bool:
     """Preserving tensors changes a delegate's partitions, and with them how layers may round.
 
     Making every tensor an output does not, so that shows what the last layers got.
     """
     graph = model.graph
-    exposed = cut(model.data, range(len(graph["layers"])), graph["inputs"], model.results)
-    request = {"feeds": [model.inputs], "outputs": len(model.results), "threads": case.threads}
+    results = tuple(index for index in model.results if index in seen)
+    exposed = cut(
+        model.data, Part(tuple(range(len(graph["layers"]))), tuple(graph["inputs"]), results)
+    )
+    request = {"feeds": [model.inputs], "outputs": len(results), "threads": case.threads}
     (values,) = bench.call(outputs_of, model=exposed, arena=model.arena, **request)
-    seen = dict(zip((*graph["inputs"], *model.results), (*model.inputs, *values), strict=True))
+    seen = {**seen, **dict(zip(results, values, strict=True))}
     return not any(
         judge_layer(bench, model, position, {**seen, **{i: ordinary[i] for i in own}})
         for position, layer in enumerate(graph["layers"])

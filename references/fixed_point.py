@@ -78,8 +78,8 @@ class Rounding:
         return np.asarray(value.astype(np.float32) if self.float32_steps == 2 else value)
 
     def rescale(self, values: Array, multiplier: ArrayLike) -> Array:
-        largest = int(np.abs(values).max())
-        fits = largest < 2**self.bits and largest * float(np.max(multiplier)) < 2**30
+        sizes = np.abs(values)
+        fits = sizes.max() < 2**self.bits and (sizes * np.asarray(multiplier)).max() < 2**30
         require(fits, "the accumulator overflows")
         return self.multiply(values, multiplier)
 

@@ -1,7 +1,7 @@
 """The model that a case holds: described by its plan, or whole, as the bytes of a file."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +13,9 @@ from opfuzz.errors import Unavailable, require
 from opfuzz.references.graph import Graph, computed
 from opfuzz.references.quantised_model import graph_of
 from opfuzz.targets.tflite.flatbuffer import arena_for, load_schema, write_model
-from opfuzz.targets.tflite.reading import READABLE, cut, read_graph
+from opfuzz.targets.tflite.reading import READABLE, Part, read_graph
+
+_UNPACKING = ("DEQUANTIZE", "DENSIFY")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,30 +23,40 @@ class Model:
     graph: Graph
     data: bytes
     inputs: Sequence[Array]
-    from_file: bool = False
-    skipped: int = 0
-    """How many layers came before its first in the model that it was cut from."""
+    numbers: Sequence[int] = ()
+    """For a model from a file: the place of each layer in the model that it was cut from."""
 
     @cached_property
     def arena(self) -> int:
         return arena_for(self.graph)
 
     @cached_property
+    def unpacked(self) -> dict[int, int]:
+        """Weights that a layer unpacks from constants, with its position. XNNPACK skips these."""
+        live, found = {*self.graph["inputs"], *computed(self.graph)}, dict[int, int]()
+        for position, layer in enumerate(self.graph["layers"]):
+            if layer["op"] in _UNPACKING and live.isdisjoint(set(layer["inputs"]) - found.keys()):
+                found |= dict.fromkeys(layer["outputs"], position)
+        return found
+
+    @cached_property
     def results(self) -> list[int]:
-        """The tensors that layers write, and that an interpreter can hand out."""
-        return [i for i in computed(self.graph) if self.graph["tensors"][i]["dtype"] in READABLE]
+        """The tensors that layers compute, and that an interpreter can hand out."""
+        written = (index for index in computed(self.graph) if index not in self.unpacked)
+        return [index for index in written if self.graph["tensors"][index]["dtype"] in READABLE]
 
-    def ends(self, layers: range) -> tuple[list[int], list[int]]:
-        """What a run of layers reads from outside itself, and what it hands on."""
-        inside = [self.graph["layers"][position] for position in layers]
-        read = dict.fromkeys(index for layer in inside for index in layer["inputs"])
-        written = [index for layer in inside for index in layer["outputs"]]
+    def part(self, positions: Iterable[int]) -> Part:
+        """These layers, with those that unpack their weights."""
+        layers, kept = self.graph["layers"], set(positions)
+        read = dict.fromkeys(
+            index for position in sorted(kept) for index in layers[position]["inputs"]
+        )
+        if needed := {self.unpacked[index] for index in read if index in self.unpacked} - kept:
+            return self.part(kept | needed)
+        written = [index for position in sorted(kept) for index in layers[position]["outputs"]]
         live = {*self.graph["inputs"], *computed(self.graph)}.difference(written)
-        outputs = [i for i in written if i not in read or i in self.graph["outputs"]]
-        return [index for index in read if index in live], outputs
-
-    def part(self, layers: range) -> bytes:
-        return cut(self.data, layers, *self.ends(layers))
+        outputs = (i for i in written if i not in read or i in self.graph["outputs"])
+        return Part(tuple(sorted(kept)), tuple(i for i in read if i in live), tuple(outputs))
 
 
 def require_schema() -> None:
@@ -72,10 +84,16 @@ def model_of(case: Case) -> Model:
     inputs = [values for name, values in case.tensors.items() if name != "model"]
     wanted = [(graph["tensors"][i]["dtype"], graph["tensors"][i]["shape"]) for i in graph["inputs"]]
     require([(dtype_name(v), v.shape) for v in inputs] == wanted, f"the model takes {wanted}")
-    return Model(graph, data, inputs, True, case.plan.get("skipped", 0))
+    numbers = case.plan.get("numbers") or range(len(graph["layers"]))
+    require(len(numbers) == len(graph["layers"]), "each layer has one number")
+    return Model(graph, data, inputs, numbers)
 
 
-def with_file(case: Case, data: bytes, inputs: Sequence[Array], skipped: int = 0) -> Case:
+def with_file(
+    case: Case, data: bytes, inputs: Sequence[Array], numbers: Sequence[int] = ()
+) -> Case:
     tensors = {f"x{position}": values for position, values in enumerate(inputs)}
     tensors["model"] = np.frombuffer(data, np.uint8)
-    return replace(case, tensors=tensors, plan={"checksum": zlib.crc32(data), "skipped": skipped})
+    return replace(
+        case, tensors=tensors, plan={"checksum": zlib.crc32(data), "numbers": list(numbers)}
+    )

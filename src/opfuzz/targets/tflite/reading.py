@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,17 +88,26 @@ def _layer(model: Any, operator: Any) -> Layer:
     }
 
 
-def cut(data: bytes, layers: range, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
-    """A model of these layers alone. `inputs` and `outputs` index the whole model's tensors."""
+class Part(NamedTuple):
+    """Some layers of a model, and the tensors that they take and give, by their places in it."""
+
+    layers: tuple[int, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@lru_cache(maxsize=512)
+def cut(data: bytes, part: Part) -> bytes:
+    """A model of that part alone."""
     model = copy.copy(_parsed(data))
     subgraph = copy.copy(model.subgraphs[0])
-    operators = [copy.copy(subgraph.operators[position]) for position in layers]
+    operators = [copy.copy(subgraph.operators[position]) for position in part.layers]
     places = {-1: -1}
 
     def renumbered(indices: Any) -> list[int]:
         return [places.setdefault(index, len(places) - 1) for index in _indices(indices)]
 
-    subgraph.inputs, subgraph.outputs = renumbered(inputs), renumbered(outputs)
+    subgraph.inputs, subgraph.outputs = renumbered(part.inputs), renumbered(part.outputs)
     for operator in operators:
         for field in ("inputs", "outputs", "intermediates"):
             setattr(operator, field, renumbered(getattr(operator, field)))

@@ -114,13 +114,26 @@ def trace(
     inputs: Sequence[Array],
     tensors: Sequence[int],
     outputs: int,
-    threads: int = 1,
+    threads: int,
+    all_held: bool,
 ) -> dict[str, Any]:
-    """The `tensors` of a run that preserves them all, and the outputs of an ordinary run."""
+    """The `tensors` of a run that preserves them all, and the outputs of an ordinary run.
+
+    Unless `all_held`, one may be None: LiteRT keeps no memory for an unused result of a loop.
+    """
+
+    def read(index: int) -> Array | None:
+        try:
+            return runtime.to_host(session.tensor(index))
+        except ValueError:
+            if all_held:
+                raise
+            return None
+
     (ordinary,) = outputs_of(runtime, model, arena, [inputs], outputs, threads)
     with under_test():
         session = runtime.invoked(model, arena, inputs, preserve=True)
-        seen = [runtime.to_host(session.tensor(index)) for index in tensors]
+        seen = [read(index) for index in tensors]
         return {"tensors": seen, "outputs": ordinary, "delegated": session.delegated()}
 
 

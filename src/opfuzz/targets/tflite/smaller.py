@@ -16,7 +16,7 @@ from opfuzz.references.quantised_model import CHANNEL_AXES
 from opfuzz.strategies.quantisation import model_input
 from opfuzz.strategies.values import Source
 from opfuzz.targets.tflite.model import Model, holds_file, model_of, with_file
-from opfuzz.targets.tflite.reading import READABLE
+from opfuzz.targets.tflite.reading import READABLE, cut
 
 _PLAIN_OPTIONS = {
     **dict.fromkeys(("strideH", "strideW", "dilationHFactor", "dilationWFactor"), 1),
@@ -37,14 +37,16 @@ def smaller(case: Case) -> Iterator[Case]:
         spans += [range(count - dropped), range(dropped, count)]
     values = _values_in(model) if count > 1 else {}
     for span in dict.fromkeys(span for span in spans if 0 < len(span) < count):
-        inputs, _ = model.ends(span)
-        if not holds_file(case):
-            yield _with_layers(
-                case, span, {model.graph["tensors"][i]["name"]: values[i] for i in inputs}
-            )
-        elif all(index in values for index in inputs):
-            fed = [values[index] for index in inputs]
-            yield with_file(case, model.part(span), fed, model.skipped + span.start)
+        part = model.part(span)
+        if len(part.layers) == count or not all(index in values for index in part.inputs):
+            continue
+        fed = [values[index] for index in part.inputs]
+        if holds_file(case):
+            numbers = [model.numbers[position] for position in part.layers]
+            yield with_file(case, cut(model.data, part), fed, numbers)
+        else:
+            names = [model.graph["tensors"][index]["name"] for index in part.inputs]
+            yield _with_layers(case, span, dict(zip(names, fed, strict=True)))
     if not holds_file(case):
         yield from _plainer(case)
 
