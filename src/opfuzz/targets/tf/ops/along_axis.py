@@ -1,7 +1,7 @@
 """Ops along an axis."""
 
 from opfuzz.case import Case
-from opfuzz.dtypes import NUMBERS
+from opfuzz.dtypes import FLOATS, NUMBERS
 from opfuzz.target import Tensor, binds
 
 
@@ -52,6 +52,7 @@ def var(x: Tensor, *, axis: int, correction: int, keepdims: bool) -> Tensor:
 
 
 @binds(dtypes=NUMBERS)
+@binds(dtypes=(*FLOATS, "int32", "int64"), targets=["tf-xla"])  # XLA has no kernel for the rest
 def cumsum(x: Tensor, *, axis: int) -> Tensor:
     import tensorflow as tf
 

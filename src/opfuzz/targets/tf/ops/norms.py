@@ -24,10 +24,12 @@ def group_norm(x: Tensor, weight: Tensor, bias: Tensor, *, num_groups: int, eps:
     import tensorflow as tf
 
     last = tf.transpose(x, [0, *range(2, x.shape.rank), 1])
-    with tf.init_scope():
-        layer = tf.keras.layers.GroupNormalization(num_groups, epsilon=eps, dtype=x.dtype.name)
-        layer.build(last.shape)
-    result, _ = layer.stateless_call([weight, bias], [], last)
+    options = {"epsilon": eps, "dtype": x.dtype.name, "center": False, "scale": False}
+    layer = tf.keras.layers.GroupNormalization(num_groups, **options)
+    layer.build(last.shape)
+    # Built without variables, which a traced function may not make, it gets the tensors instead.
+    layer.scale, layer.center, layer.gamma, layer.beta = True, True, weight, bias
+    result = layer(last)
     return tf.transpose(result, [0, x.shape.rank - 1, *range(1, x.shape.rank - 1)])
 
 
