@@ -1,0 +1,5 @@
+"""soak: what goes wrong only in a long run."""
+
+from opfuzz.properties.soak import kernel
+
+PROPERTIES = [kernel.SOAK]

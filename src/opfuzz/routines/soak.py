@@ -1,0 +1,56 @@
+"""The steps of a long run. The worker is used for one run and then ended."""
+
+import gc
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opfuzz import wire
+from opfuzz.case import Case
+from opfuzz.dtypes import Array
+from opfuzz.routines.calls import backward, forward
+from opfuzz.routines.gauges import Compilations
+from opfuzz.runtime import Runtime
+
+# Runtimes that a training loop would use otherwise than a single call does.
+_IN_A_LOOP = {
+    "TorchRuntime": "opfuzz.targets.torch.looping:InPlaceRuntime",
+    "KernelRuntime": "opfuzz.targets.torch.looping:InPlaceRuntime",
+    "CompiledTorchRuntime": "opfuzz.targets.torch.looping:DynamicRuntime",
+    "Open3DRuntime": "opfuzz.targets.open3d.runtime:RelaxedGraphRuntime",
+}
+
+_runtime: Runtime
+_compilations: Compilations
+
+
+def begin(runtime: Runtime) -> bool:
+    """Returns whether the steps will run as graphs."""
+    global _runtime, _compilations
+    built_in = type(runtime).__module__.startswith("opfuzz.")
+    looping = _IN_A_LOOP.get(type(runtime).__name__) if built_in else None
+    _runtime = wire.resolve(looping)(runtime.target) if looping else runtime
+    _compilations = Compilations()
+    # Forks of one template share its seeds, which would make chance look like a rule.
+    np.random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+    gc.freeze()  # so that the gauges' collections are quick
+    return hasattr(_runtime, "compilations")
+
+
+def step(
+    _: Runtime, case: Case, names: Sequence[str], cotangents: Sequence[Array]
+) -> dict[str, Any]:
+    """The results are copied to the host, so a device's error comes in the step that made it."""
+    return {**passes(_runtime, case, names, cotangents), "compilations": _compilations.count}
+
+
+def passes(
+    runtime: Runtime, case: Case, names: Sequence[str], cotangents: Sequence[Array]
+) -> dict[str, list[Array]]:
+    if names:
+        return backward(runtime, case, names, cotangents, layout="")
+    return {"outputs": forward(runtime, case), "gradients": []}
