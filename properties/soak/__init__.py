@@ -1,5 +1,5 @@
 """soak: what goes wrong only in a long run."""
 
-from opfuzz.properties.soak import kernel
+from opfuzz.properties.soak import kernel, training
 
-PROPERTIES = [kernel.SOAK]
+PROPERTIES = [kernel.SOAK, training.SOAK]

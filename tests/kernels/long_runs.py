@@ -101,3 +101,9 @@ def hangs(x, *, axis):
 @softmax_kernel
 def always_wrong(x, *, axis):
     return softmax(x, axis) + 1
+
+
+@softmax_kernel
+def exhausts_memory(x, *, axis):
+    kept.append(np.ones(2**20, np.uint8))
+    return softmax(x, axis)

@@ -1,0 +1,61 @@
+"""Point clouds."""
+
+from opfuzz.case import Case
+from opfuzz.op import Items, KernelOp, Op
+from opfuzz.references.continuous_conv import continuous_conv
+from opfuzz.references.neighbours import radius_search
+from opfuzz.strategies import clouds as calls
+from opfuzz.strategies.invalid import wrong_attr, wrong_dtype, wrong_rank, wrong_size
+
+
+def _training_run(case: Case) -> list[str]:
+    return [
+        "steps: {steps}, batch: {batch}, seed: {seed}".format(**case.plan),
+        "each sample has {} to {} particles and {} to {} boundary points".format(
+            *case.plan["particles"], *case.plan["boundary"]
+        ),
+    ]
+
+
+OPS = [
+    KernelOp(
+        name="radius_search",
+        recipes=calls.radius_search,
+        reference=radius_search,
+        dtypes=("float32", "float64"),
+        breaks=[
+            wrong_size("points", 1),
+            wrong_size("queries", 1),
+            wrong_rank("queries", 1, 3),
+            wrong_dtype("queries", "float32", "float64"),
+            wrong_attr("metric", "L3"),
+        ],
+    ),
+    KernelOp(
+        name="continuous_conv",
+        recipes=calls.continuous_conv,
+        reference=continuous_conv,
+        dtypes=("float32",),
+        breaks=[
+            wrong_size("features", 0),
+            wrong_size("features", 1),
+            wrong_size("queries", 1),
+            wrong_rank("filters", 4),
+            wrong_attr("mapping", "sphere"),
+        ],
+        differentiable=["features", "filters"],
+        sides=lambda case: [{"features": 0, "points": 0}, {"features": 1, "filters": 3}],
+        items=lambda case: Items({"queries": 0}),
+    ),
+    Op(
+        name="particle_network",
+        kind="training",
+        recipes=calls.training_runs,
+        dtypes=("float32",),
+        workloads=[calls.full_training_run],
+        smaller=calls.smaller_training_runs,
+        render=_training_run,
+        validate=calls.check_training_run,
+        crops=False,
+    ),
+]
