@@ -5,7 +5,8 @@ from typing import Any
 from opfuzz.target import Tensor, binds
 
 
-@binds()
+# Threads fill the hash table, so the neighbours, whose order is not promised, come in any order.
+@binds(deterministic=False)
 def radius_search(
     points: Tensor, queries: Tensor, *, radius: float, metric: str, ignore_query_point: bool
 ) -> Tensor:
@@ -15,7 +16,7 @@ def radius_search(
     return tuple(search.call(points, queries, radius))
 
 
-@binds()
+@binds(deterministic=False)  # it sums in that order
 def continuous_conv(
     features: Tensor,
     points: Tensor,
