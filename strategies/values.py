@@ -133,7 +133,10 @@ def anything(source: Source, shape: Shape, dtype: str) -> Array:
     """Like `finite`; some cases also get special values."""
     values = finite(source, shape, dtype)
     if source.special and dtype != "bool" and source.rng.random() < 0.7:
-        plant(source.rng, values, special_values(dtype))
+        if is_float(dtype) and values.size > 1 and source.rng.random() < 0.2:
+            _mask(source.rng, values)
+        else:
+            plant(source.rng, values, special_values(dtype))
     return values
 
 
@@ -197,6 +200,12 @@ def plant(rng: Generator, values: Array, specials: Sequence[float]) -> None:
             flat[place : place + choose(rng, (2, 8, 17, 64, 300))] = special
         else:
             flat[{"first": 0, "last": -1}.get(style, place)] = special
+
+
+def _mask(rng: Generator, values: Array) -> None:
+    """-inf at the start or end of the longest lines and nothing else: padded or masked logits."""
+    lines = np.moveaxis(values, int(np.argmax(values.shape)), 0)[:: choose(rng, (1, 1, -1))]
+    lines[: choose(rng, (len(lines) - 1, int(rng.integers(1, len(lines)))))] = -np.inf
 
 
 def _integers(source: Source, size: int, dtype: str) -> Array:

@@ -9,20 +9,23 @@ if TYPE_CHECKING:
     from opfuzz.api import promote as promote
     from opfuzz.api import replay as replay
     from opfuzz.api import run as run
+    from opfuzz.api import write_report as write_report
     from opfuzz.case import Case as Case
     from opfuzz.errors import OpfuzzError as OpfuzzError
     from opfuzz.kernels.decorator import kernel as kernel
     from opfuzz.pytest_cells import tests as tests
+    from opfuzz.recording import record as record
     from opfuzz.registry import register as register
 
 __version__ = "0.1.0"
 
 # Loaded on first use: pytest imports this package in every project, and so does every worker.
 _HOMES = {
-    **dict.fromkeys(("add", "cases", "promote", "replay", "run"), "api"),
+    **dict.fromkeys(("add", "cases", "promote", "replay", "run", "write_report"), "api"),
     "Case": "case",
     "OpfuzzError": "errors",
     "kernel": "kernels.decorator",
+    "record": "recording",
     "register": "registry",
     "tests": "pytest_cells",
 }

@@ -89,11 +89,11 @@ def add(
     return regressions.store(seed, Path(loaded.regressions))
 
 
-def report(folder: str | Path) -> Path:
+def write_report(folder: str | Path) -> Path:
     """Write report.html for the last run in a folder, also while that run is going."""
-    from opfuzz.report.page import write_report  # only this needs Jinja
+    from opfuzz.report import page  # only this needs Jinja
 
-    return write_report(Path(folder).absolute())
+    return page.write_report(Path(folder).absolute())
 
 
 def cases(op: str, dtypes: Sequence[str] | None = None) -> st.SearchStrategy[Case]:

@@ -5,5 +5,5 @@ from opfuzz.render import short_path
 
 
 def report(folder: str) -> int:
-    print(f"wrote {short_path(api.report(folder))}")
+    print(f"wrote {short_path(api.write_report(folder))}")
     return 0

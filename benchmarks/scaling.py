@@ -1,0 +1,54 @@
+"""Two jobs against one, and how long a browser takes to open a report of 1,000 findings.
+
+python benchmarks/scaling.py [--time 20s]
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import opfuzz
+from opfuzz.report.page import render_page
+
+EXAMPLE = Path(__file__).parent.parent / "examples/blocked_softmax.py"
+TIMER = """<script nonce="page">
+onload = () => { document.body.offsetHeight; document.title = `took ${performance.now()}`; };
+</script></body>"""
+
+
+def jobs(folder, seconds):
+    cells = {"ops": ["softmax", "layer_norm", "add", "sum"], "properties": "parity"}
+    one, two = (
+        opfuzz.run(targets="torch", jobs=n, time=seconds, seed=0, out=folder, **cells).cases
+        for n in (1, 2)
+    )
+    print(f"one job {one:,} cases, two jobs {two:,}: {two / one:.2f} times")
+
+
+def report(folder):
+    results = opfuzz.run(EXAMPLE, properties="parity", examples=300, seed=0, out=folder)
+    (finding,) = results.findings
+    copies = (replace(finding, stored=replace(finding.stored, id=f"{n:08x}")) for n in range(1000))
+    results.by_id = {copy.id: copy for copy in copies}
+    page = Path(folder, "report.html")
+    page.write_text(render_page(results, "", "finished").replace("</body>", TIMER))
+    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
+    command = [shutil.which("chromium"), "--headless", "--no-first-run", "--dump-dom"]
+    command += [f"--disable-{name}" for name in quiet] + ["--no-sandbox"] * (os.geteuid() == 0)
+    command += [f"--user-data-dir={folder}/profile", page.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    seconds = float(re.search(r"<title>took ([\d.]+)", dom)[1]) / 1000
+    print(f"1,000 findings, {page.stat().st_size / 2**20:.1f} MB: laid out after {seconds:.2f} s")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--time", default="20s")
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs(scratch, parser.parse_args().time)
+        report(scratch)

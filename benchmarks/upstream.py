@@ -1,0 +1,56 @@
+"""How soon a search from nothing finds fifteen real bugs.
+
+    python benchmarks/upstream.py [--seed N] [--time 2m] [WORD...]
+
+Each op and target gets a run with --no-known and all its default properties. A bug is found when a
+shrunk finding meets the predicate of that known bug.
+"""
+
+import argparse
+import tempfile
+
+import opfuzz
+from opfuzz.campaign.runner import Observer
+from opfuzz.known_bugs import known_bugs
+
+BUGS = {}
+
+
+class Hunter(Observer):
+    def __init__(self, names):
+        self.wanted = [bug for bug in known_bugs() if bug.id in names]
+        assert len(self.wanted) == len(names), names
+        self.seconds = {}
+
+    def progress(self, results):
+        for finding in results.findings:
+            for bug in self.wanted:
+                if bug.explains(finding.stored.case, finding.failure):
+                    self.seconds.setdefault(bug.id, results.seconds)
+        if len(self.seconds) == len(self.wanted):
+            raise KeyboardInterrupt  # ends the run as Ctrl-C does
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only these ops or targets")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--time", default="2m")
+    options = parser.parse_args()
+    found = tried = 0
+    for (op, target), names in BUGS.items():
+        if options.words and not {op, target} & set(options.words):
+            continue
+        hunter = Hunter(names)
+        with tempfile.TemporaryDirectory() as out:
+            limits = {"time": options.time, "seed": options.seed, "no_known": True}
+            opfuzz.run(ops=op, targets=target, out=out, observer=hunter, **limits)
+        for name in names:
+            outcome = f"{hunter.seconds[name]:.0f} s" if name in hunter.seconds else "not found"
+            print(f"{op:14}{target:15}{name:48}{outcome}", flush=True)
+        found, tried = found + len(hunter.seconds), tried + len(names)
+    print(f"found {found} of {tried}")
+
+
+if __name__ == "__main__":
+    main()
