@@ -11,7 +11,7 @@ import pytest
 
 from opfuzz.campaign.results import CellResult, full_text, save_finding
 from opfuzz.errors import OpfuzzError
-from opfuzz.pytest_plugin import PREFIX
+from opfuzz.pytest_plugin import PREFIX, sessions
 from opfuzz.registry import is_loading, load_file, registered_targets
 from opfuzz.search.cells import Candidate, cells_of, select_cells
 from opfuzz.search.explore import run_slice
@@ -26,8 +26,8 @@ def tests(*kernels: Callable[..., Any] | str | Path, **settings: Any) -> Callabl
 
     Takes kernels or their files; with none, the built-in targets. Keywords are settings.
     """
-    # A worker imports the test file only for its kernels.
-    candidates = [] if is_loading() else _candidates(kernels, load_settings(**settings))
+    only_for_its_kernels = is_loading() and not sessions
+    candidates = [] if only_for_its_kernels else _candidates(kernels, load_settings(**settings))
 
     @pytest.mark.opfuzz
     @pytest.mark.parametrize("cell", candidates, ids=[str(c.cell) for c in candidates])
@@ -108,7 +108,8 @@ def _run_cell(candidate: Candidate, settings: Settings) -> None:
             save_finding(finding, Path(settings.out))
         pytest.fail("\n\n".join(map(full_text, new)) + f"\n(seed {seed})", pytrace=False)
     if result.error:
-        missing_runtime(result.error) if result.unavailable else None
+        if result.unavailable:
+            missing_runtime(result.error)
         pytest.fail(result.error, pytrace=False)
     if not result.cases:
         total = CellResult(candidate.cell)

@@ -6,10 +6,13 @@ from pathlib import Path
 import pytest
 
 PREFIX = "opfuzz-"
+sessions: list[pytest.Config] = []
+"""Those that this process is running. A worker imports test files too, and runs none."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
+    sessions.append(config)
     config.addinivalue_line("markers", "opfuzz: a fuzzed cell or a stored case of opfuzz")
     if (config.getoption("hypothesis_profile", None) or "").startswith(PREFIX):
         import hypothesis
@@ -44,5 +47,6 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 def pytest_unconfigure() -> None:
+    del sessions[-1:]
     if pool := sys.modules.get("opfuzz.worker.pool"):
         pool.shared_pool().close()

@@ -12,6 +12,13 @@ from typing import Any
 from opfuzz import wire
 from opfuzz.errors import OpfuzzError
 
+# A job imports users' files, which may start a framework that it will never use.
+_DEFAULTS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+
 
 class JobLost(OpfuzzError):
     """A job's process ended in the middle of its work."""
@@ -29,7 +36,7 @@ class Job:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,  # a kernel file's prints would garble the progress
                 pass_fds=[theirs.fileno()],
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **(environment or {})},
+                env={**_DEFAULTS, **os.environ, **(environment or {})},
                 start_new_session=True,  # Ctrl-C is the coordinator's to handle
             )
         wire.send(self._channel, [os.path.abspath(entry) for entry in sys.path])

@@ -47,7 +47,7 @@ class CellResult:
             self.status, self.reason = "unavailable", result.error
         elif self.cases:
             self.status, self.reason = "passed", ""
-        elif result.exhausted or self.unsupported.total() >= 100:
+        elif result.exhausted or self.unsupported.total() >= 1200:
             reasons = self.unsupported.most_common(1) or [("no drawn case suits the property", 0)]
             self.status, self.reason = "unsupported", reasons[0][0]
 

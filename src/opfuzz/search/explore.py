@@ -6,6 +6,7 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from opfuzz.worker.pool import OutOfTime, shared_pool
 
 _HISTORY, _HISTORY_ELEMENTS = 256, 2_000_000
 # A target that takes none of this many structures in a row will not take the next either.
-_MOST_BARREN = 120
+_MOST_BARREN = 300
 
 
 def run_slice(work: Slice) -> SliceResult:
@@ -53,6 +54,11 @@ def run_slice(work: Slice) -> SliceResult:
     except Exception:
         result.error = f"opfuzz itself failed on {work.cell}:\n{traceback.format_exc()}"
     return result
+
+
+@cache
+def _case_of(path: str) -> CaseFile:
+    return casefile.load(Path(path))
 
 
 class _Search:
@@ -216,7 +222,7 @@ class _Search:
         for bug in trial.known:
             if bug.avoid or (bug.needs and bug.needs not in cpu_features()):
                 continue
-            stored = casefile.load(Path(bug.case))
+            stored = _case_of(bug.case)
             if (stored.case.op, stored.target, stored.property) != (
                 cell.op,
                 cell.target,
@@ -224,7 +230,8 @@ class _Search:
             ):
                 continue
             try:
-                trial.afresh(stored.history) if stored.history else None
+                if stored.history:
+                    trial.afresh(stored.history)
                 shows = any(trial.all_failures(stored.case) for _ in range(stored.tries))
             except Unsupported:
                 shows = False
@@ -244,7 +251,8 @@ class _Search:
             bench.worker.stop()
 
     def _known_finding(self, bug: KnownBug, count: int) -> Finding:
-        stored = replace(casefile.load(Path(bug.case)), id=bug.id, notes=[f"known: {bug.reason}"])
+        stored = replace(_case_of(bug.case), id=bug.id, notes=[f"known: {bug.reason}"])
+        stored = replace(stored, target=self._work.cell.target)
         if stored.failure is None:
             stored = replace(stored, failure=Failure(bug.kind[0], bug.reason))
         return Finding(

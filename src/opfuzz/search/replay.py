@@ -105,6 +105,7 @@ def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> R
     finding = Finding(
         stored=seen,
         text=text_of(trial, seen),
+        script=trial.property.script(trial.bench, case, failure),
         source=target.source,
         known=bug is not None,
         properties=[stored.property],

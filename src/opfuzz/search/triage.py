@@ -153,8 +153,11 @@ class Triage:
             shrinker.run(self._shrink_seconds() * 0.6, self._is_on_record)
         if self._is_on_record(shrinker.case, shrinker.failure):
             return Confirmed(shrinker.case, shrinker.failure)
-        # Only a small case is past all doubt at the ordinary limits.
-        with worker.scaled_limits(1 if shrinker.case.elements < 2000 else PATIENT):
+        # When time is short, a small case is past doubt at the ordinary limits.
+        bench = self._trial.bench
+        needed = PATIENT * (bench.settings.timeout or bench.target.timeout) + 2
+        hurried = bench.pool.deadline - time.monotonic() < needed and shrinker.case.elements < 2000
+        with worker.scaled_limits(1 if hurried else PATIENT):
             self._trial.afresh()
             again = self._again(shrinker.case, shrinker.failure)
         return Confirmed(shrinker.case, again, shrunk=shrinker.finished) if again else None

@@ -12,7 +12,7 @@ from typing import Any
 
 from opfuzz import wire
 from opfuzz.errors import OpfuzzError, Unsupported
-from opfuzz.registry import find_target
+from opfuzz.registry import find_target, load_file
 from opfuzz.runtime import Runtime, TargetRaised, remarks
 
 _PACKAGE = str(Path(__file__).parent.parent)
@@ -26,6 +26,9 @@ def serve(channel: socket.socket) -> None:
 
     def start(target: str, files: list[str]) -> dict[str, object]:
         nonlocal runtime
+        name = target.partition(":")[0]
+        if files and name not in [defined.name for defined in load_file(files[0])]:
+            raise OpfuzzError(f"importing {files[0]} must define {name}; move it to the top level")
         found = find_target(target, files)
         make = wire.resolve(found.runtime) if isinstance(found.runtime, str) else found.runtime
         runtime = started = make(found)
