@@ -1,0 +1,65 @@
+"""What a model says of a line of code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opfuzz.references.placement.code import Code
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    claim: str
+    source: str
+    """Where the framework promises it: its docs, its source or its own tests."""
+
+
+class Rules(list[Rule]):
+    def add(self, name: str, claim: str, source: str) -> Rule:
+        self.append(Rule(name, claim, source))
+        return self[-1]
+
+
+class ByRank(tuple[Any, ...]):
+    """An expected value for each process."""
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """After the line has run, `probe` gives `expected`."""
+
+    rule: Rule
+    probe: Code
+    expected: Any
+    kind: str = "wrong-placement"
+
+
+@dataclass(frozen=True)
+class Raises:
+    rule: Rule
+    exception: str
+    """The name of its class, or of a base class."""
+    pattern: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    code: Code
+    targets: Sequence[Code] = ()
+    checks: Sequence[Check] = ()
+    raises: Raises | None = None
+    scopes: Sequence[Code] = ()
+    """Context managers around the line and its probes."""
+
+    def lines(self, *body: str) -> list[str]:
+        """As Python, or else `body` in its scopes."""
+        lines = list(body) or [self.line]
+        if not self.scopes:
+            return lines
+        return [f"with {', '.join(map(str, self.scopes))}:", *(f"    {line}" for line in lines)]
+
+    @property
+    def line(self) -> str:
+        names = ", ".join(map(str, self.targets))
+        return f"{names} = {self.code}" if names else str(self.code)

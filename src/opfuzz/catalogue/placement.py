@@ -1,0 +1,34 @@
+"""Placement programs: one op for each dialect."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opfuzz.case import Case
+from opfuzz.errors import require
+from opfuzz.op import Op
+from opfuzz.references.placement.dialects import DIALECTS
+from opfuzz.references.placement.program import Dialect, predict
+from opfuzz.strategies.placement import programs
+from opfuzz.strategies.shorter_programs import simpler_programs
+
+
+def _op(dialect: Dialect) -> Op:
+    def smaller(case: Case) -> Iterator[Case]:
+        return (replace(case, plan=plan) for plan in simpler_programs(dialect, case.plan))
+
+    def validate(case: Case) -> None:
+        require(not case.tensors and not case.attrs, "a program takes no tensors or attributes")
+        predict(dialect, case.plan)
+
+    return Op(
+        name=dialect.op,
+        kind="placement",
+        dtypes=("float32",),
+        recipes=lambda dtype: programs(dialect),
+        smaller=smaller,
+        crops=False,
+        validate=validate,
+    )
+
+
+OPS = [_op(dialect) for dialect in DIALECTS.values()]
