@@ -14,6 +14,8 @@ from opfuzz.settings import Settings
 
 _FIRST_LOOK_SECONDS = 0.2
 _LONGEST_SLICE_SECONDS = 5.0
+# Most bugs are wrong values on some shape; a kernel that is impure is so on nearly every case.
+_PRIORS = {"parity": 3, "gradient": 2, "purity": 0.3, "determinism": 0.5}
 _CLASSES_PER_FINDING = 20
 # So many causes on one op and target are one broken kernel, and more would only fill the disk.
 _MOST_CAUSES = 25
@@ -159,8 +161,9 @@ def _has_enough(lead: _Lead) -> bool:
 
 
 def _worth(lead: _Lead, result: SliceResult) -> float:
-    """From 1 for a cell that has gone quiet up to 8; down to a tenth if it keeps failing."""
+    """Up to eight times that of a cell that has gone quiet; a tenth if it keeps failing."""
     repeats = sum(count for counts in result.repeats.values() for count in counts.values())
     repeats += sum(finding.count for finding in result.findings if finding.known)
     failing = min(2 * repeats / max(result.cases, 1), 1)
-    return (1 + min(lead.novelty, 7)) * (1 - 0.9 * failing)
+    prior = _PRIORS.get(lead.candidate.cell.property, 1)
+    return prior * (1 + min(lead.novelty, 7)) * (1 - 0.9 * failing)

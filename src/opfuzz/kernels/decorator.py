@@ -135,8 +135,7 @@ def kernel(
             ops=[binding],
             script=f"{adapter}{base.script}",
             device=device,
-            # Where a file imports torch for another framework's kernel, each restart would too.
-            preload=["torch"] if "torch" in inspect.stack(0)[1].frame.f_globals else [],
+            preload=_preload(inspect.stack(0)[1].frame.f_globals, framework, differentiable),
             timeout=timeout or base.timeout,
             flushes=base.flushes if flushes is None else flushes,
             source=source,
@@ -147,6 +146,13 @@ def kernel(
         return function
 
     return decorate
+
+
+def _preload(file_globals: Mapping[str, Any], framework: str, differentiable: object) -> list[str]:
+    """Slow imports that each fresh worker would repeat. Never Triton, which a file may configure."""
+    if framework == "torch" and differentiable:
+        return ["torch.fx.experimental.symbolic_shapes"]
+    return ["torch"] if "torch" in file_globals else []
 
 
 def _listed(names: Any) -> list[Any]:

@@ -16,6 +16,7 @@ _NUMPY = Target(
     extra="all",
     ops=[],
     strided=True,
+    value_sets=3,
     script="""
 def tensor(values, strides=None, offset=0):
     flat = storage(values, strides, offset)
@@ -31,7 +32,9 @@ def call(tensors):
 
 
 _BASES = {
-    "torch": replace(TORCH, runtime="opfuzz.targets.torch.kernel_runtime:KernelRuntime"),
+    "torch": replace(
+        TORCH, runtime="opfuzz.targets.torch.kernel_runtime:KernelRuntime", value_sets=3
+    ),
     "jax": replace(JAX, value_sets=12),
     "tf": TF,
     "numpy": _NUMPY,

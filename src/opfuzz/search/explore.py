@@ -23,7 +23,7 @@ from opfuzz.render import describe_finding
 from opfuzz.search.explain import write_up
 from opfuzz.search.pace import pace_of
 from opfuzz.search.slice import Slice, SliceResult
-from opfuzz.search.stored import RecentFailures, regressions_for
+from opfuzz.search.stored import RecentFailures, fitted, regressions_for
 from opfuzz.search.stream import Stream
 from opfuzz.search.traits import combination_bit, input_classes
 from opfuzz.search.triage import HASTY, Confirmed, Triage
@@ -71,6 +71,7 @@ class _Search:
         self._known_seen: Counter[str] = Counter()
         self._stalls = work.stalls
         self._pace = pace_of(work.cell.target, work.cell.source)
+        self._has_seeds = False
         self._aside = 0.0
         """Seconds spent on failures, which are no part of the slice's budget."""
         self._started: float | None = None
@@ -83,7 +84,12 @@ class _Search:
         result.environment = environment_of(worker)
         self._started = time.monotonic()
         result.startup_seconds = self._started - asked
-        regressions = regressions_for(work.cell, work.settings)
+        bench = self._trial.bench
+        regressions = [
+            fitted(stored, bench)
+            for stored in regressions_for(work.cell, work.settings)
+            if stored.target or stored.case.dtype in (None, *bench.dtypes)
+        ]
         if work.position == work.lane == 0:
             self._check_known_bugs()
             for stored in (*work.stored, *self._recent.fetch(), *regressions):
@@ -93,6 +99,7 @@ class _Search:
                 if self._found_enough():
                     return
         seeds = [stored.case for stored in regressions if stored.target is None]
+        self._has_seeds = bool(seeds)
         stream = Stream(self._trial, work.seed, work.lane, seeds)
         barren = 0
         while True:
@@ -142,7 +149,7 @@ class _Search:
         if not self._trial.bench.target.keywords or self._trial.property.slow:
             return True
         seconds = 4 if PROFILES[self._work.settings.profile].slow else 0.5
-        return self._pace.affords(case, self._result.position, seconds)
+        return self._pace.affords(case, None if self._has_seeds else self._result.position, seconds)
 
     def _spent(self) -> float:
         return 0.0 if self._started is None else time.monotonic() - self._started - self._aside

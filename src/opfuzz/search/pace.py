@@ -20,8 +20,10 @@ class Pace:
         """For each side, by the bit length of its length: the two least times seen."""
         self._overhead = math.inf
 
-    def affords(self, case: Case, position: int, seconds: float) -> bool:
-        if position < _RAMP_STRUCTURES and case.elements > _RAMP_START << position:
+    def affords(self, case: Case, position: int | None, seconds: float) -> bool:
+        """Without a position there is no ramp: a user's seeds show what sizes the kernel takes."""
+        ramping = position is not None and position < _RAMP_STRUCTURES
+        if ramping and case.elements > _RAMP_START << (position or 0):
             return False
         return all(self._predict(side, n) <= seconds for side, n in _sides(case).items())
 

@@ -14,6 +14,7 @@ from opfuzz.registry import KernelFileError, find_target, load_file
 from opfuzz.search.cells import ops_of, why_unavailable
 from opfuzz.search.explain import text_of
 from opfuzz.search.slice import Cell
+from opfuzz.search.stored import fitted
 from opfuzz.search.trial import Trial
 from opfuzz.settings import Settings
 from opfuzz.target import Target
@@ -71,7 +72,8 @@ def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> R
     pool = shared_pool()
     pool.begin(settings)
     trial = Trial.of(cell, pool)
-    op = trial.bench.op
+    op, stored = trial.bench.op, fitted(stored, trial.bench)
+    case = stored.case
     if refusal := trial.property.refuses(op, target):
         return Replayed(path, cell, "unsupported", refusal)
     if (

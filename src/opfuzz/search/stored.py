@@ -1,12 +1,14 @@
 """Cases that a search tries first: earlier failures, regressions and the cases of known bugs."""
 
 import contextlib
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from hypothesis.database import DirectoryBasedExampleDatabase
 
 from opfuzz import casefile
+from opfuzz.bench import Bench
 from opfuzz.casefile import CaseFile
 from opfuzz.errors import OpfuzzError
 from opfuzz.search.slice import Cell
@@ -40,6 +42,14 @@ class RecentFailures:
     def forget(self, stored: CaseFile) -> None:
         if stored in self._entries:
             self._database.delete(self._key, self._entries.pop(stored))
+
+
+def fitted(stored: CaseFile, bench: Bench) -> CaseFile:
+    """A seed is for every target, so one that takes no views gets it contiguous."""
+    takes_views = bench.target.strided and not bench.binding.contiguous
+    if stored.target or takes_views or not stored.case.layouts:
+        return stored
+    return replace(stored, case=stored.case.with_layouts({}))
 
 
 def regressions_for(cell: Cell, settings: Settings) -> list[CaseFile]:

@@ -43,6 +43,9 @@ class Stream:
         """`starts` are stored cases, whose structures are searched with new values too."""
         self._trial, self._seed = trial, (seed, lane)
         bench = trial.bench
+        # Where a new shape is free, one kernel gains more from new shapes than from saved draws.
+        alone = bench.target.keywords and bench.target.value_sets < 5
+        self._structure_seed = (seed, lane, trial.property.name if alone else "")
         chosen = bench.settings.dtypes
         dtypes = [dtype for dtype in bench.dtypes if not chosen or dtype in chosen]
         if trial.property.name == "gradient":
@@ -62,7 +65,7 @@ class Stream:
         position -= min(len(self._fixed), (position + 1) // 2)
         op = self._trial.bench.op
         turn, slot = divmod(
-            position + _seed(self._seed, op.name) % len(self._dtypes), len(self._dtypes)
+            position + _seed(self._structure_seed, op.name) % len(self._dtypes), len(self._dtypes)
         )
         if turn < _FIRST_CHUNK:
             chunk, index, count = -1, turn, _FIRST_CHUNK
@@ -70,7 +73,9 @@ class Stream:
             (chunk, index), count = divmod(turn - _FIRST_CHUNK, _CHUNK), _CHUNK
         dtype = self._dtypes[slot]
         repeat = self._dtypes[:slot].count(dtype)
-        drawn = _recipes(op, dtype, count, _seed(self._seed, op.name, dtype, repeat, chunk))
+        drawn = _recipes(
+            op, dtype, count, _seed(self._structure_seed, op.name, dtype, repeat, chunk)
+        )
         return drawn[index % len(drawn)], False
 
     def _plan(self, position: int) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """Starting a template process, and asking it for workers."""
 
 import fcntl
+import importlib
 import os
 import select
 import socket
@@ -33,6 +34,16 @@ def tail(log: IO[bytes], most: int = 8000) -> str:
     return os.pread(log.fileno(), most, max(size - most, 0)).decode(errors="replace").strip()
 
 
+def _link_package(place: Path) -> None:
+    """In an editable install, three of opfuzz's sub-packages lie outside its folder."""
+    place.mkdir()
+    parts = {part.name: part for part in Path(__file__).parent.parent.iterdir()}
+    for name in ("strategies", "references", "properties"):
+        parts[name] = Path(importlib.import_module(f"opfuzz.{name}").__path__[0])
+    for name, part in parts.items():
+        (place / name).symlink_to(part)
+
+
 class Launcher:
     def __init__(self, python: str | None, environment: Mapping[str, str]) -> None:
         """`python` is another environment's interpreter; None is our own."""
@@ -45,7 +56,7 @@ class Launcher:
         self._bridge = tempfile.TemporaryDirectory(prefix="opfuzz-") if python else None
         if self._bridge:
             # The other environment gets opfuzz itself, and nothing else of ours.
-            Path(self._bridge.name, "opfuzz").symlink_to(Path(__file__).parent.parent)
+            _link_package(Path(self._bridge.name, "opfuzz"))
             variables["PYTHONPATH"] = self._bridge.name
         code = "from opfuzz.worker.template import main; main()"
         with theirs:

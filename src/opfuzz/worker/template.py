@@ -47,9 +47,10 @@ def _import(modules: list[str], path: list[str]) -> dict[str, str]:
         for module in modules:
             importlib.import_module(module)
         # Done here, so that no worker pays for it again after a crash.
-        for target in built_in_targets().values():
-            _ = target.bindings
-        importlib.import_module("opfuzz.kernels.decorator")
+        if path:  # another environment, which gets none, may lack what other targets import
+            for target in built_in_targets().values():
+                _ = target.bindings
+            importlib.import_module("opfuzz.kernels.decorator")
         gc.freeze()  # a worker's collector would touch, and so copy, every page of the framework
     except ModuleNotFoundError as error:
         return {"missing": str(error)}
