@@ -1,0 +1,161 @@
+"""Which call of a catalogue op an ATen call is. Arguments go by their names in ATen's schemas."""
+
+from collections.abc import Callable
+from types import SimpleNamespace as Arguments
+from typing import Any, TypeAlias
+
+from opfuzz.target import Tensor
+
+Call: TypeAlias = tuple[str, list[Tensor], dict[str, Any]]
+"""The op, its tensors and its attributes."""
+Translation: TypeAlias = Callable[[Arguments], Call | None]
+
+_UNARY = ("exp", "log", "sqrt", "rsqrt", "sin", "tanh", "erf", "sigmoid", "silu")
+_BINARY = ("add", "floor_divide", "remainder", "minimum")
+_ATTENTIONS = (
+    "flash_attention_for_cpu",
+    "flash_attention",
+    "efficient_attention",
+    "cudnn_attention",
+)
+_INTERPOLATIONS = {
+    "upsample_nearest2d": "nearest",
+    "upsample_bilinear2d": "bilinear",
+    "upsample_bicubic2d": "bicubic",
+}
+
+
+def _pair(values: list[int]) -> tuple[int, ...]:
+    return tuple(values * 2 if len(values) == 1 else values)
+
+
+def _vector(given: Tensor | None, like: Tensor, length: int) -> Tensor:
+    """The catalogue's ops always take a weight and a bias."""
+    return like.new_ones(length) if given is None else given
+
+
+def _unary(op: str) -> Translation:
+    return lambda a: (op, [a.self], {})
+
+
+def _binary(op: str) -> Translation:
+    def translate(a: Arguments) -> Call | None:
+        plain = getattr(a, "alpha", 1) == 1 and getattr(a, "rounding_mode", None) is None
+        return (op, [a.self, a.other], {}) if plain else None
+
+    return translate
+
+
+def _along(op: str, *, reduces: bool) -> Translation:
+    def translate(a: Arguments) -> Call | None:
+        dims = a.dim if isinstance(getattr(a, "dim", None), list) else [getattr(a, "dim", None)]
+        if len(dims) != 1 or dims[0] is None:
+            return None
+        return op, [a.self], {"axis": dims[0]} | ({"keepdims": a.keepdim} if reduces else {})
+
+    return translate
+
+
+def _convolution(a: Arguments) -> Call | None:
+    if a.input.ndim != 4:
+        return None
+    pairs = ["stride", "padding", *["output_padding"] * a.transposed, "dilation"]
+    attrs = {name: _pair(getattr(a, name)) for name in pairs} | {"groups": a.groups}
+    channels = a.weight.shape[1] * a.groups if a.transposed else a.weight.shape[0]
+    tensors = [a.input, a.weight, _vector(a.bias, a.input, channels)]
+    return "conv_transpose2d" if a.transposed else "conv2d", tensors, attrs
+
+
+def _pool(a: Arguments) -> Call | None:
+    if set(getattr(a, "dilation", [1])) != {1} or getattr(a, "divisor_override", None):
+        return None
+    attrs = {
+        "kernel_size": _pair(a.kernel_size),
+        "stride": _pair(a.stride or a.kernel_size),
+        "padding": _pair(a.padding),
+        "ceil_mode": a.ceil_mode,
+    }
+    if hasattr(a, "count_include_pad"):
+        return "avg_pool2d", [a.self], attrs | {"count_include_pad": a.count_include_pad}
+    return "max_pool2d", [a.self], attrs
+
+
+def _norm(op: str, axis: int, vectors: list[str], **attrs: str) -> Translation:
+    def translate(a: Arguments) -> Call | None:
+        if len(getattr(a, "normalized_shape", [0])) != 1:
+            return None
+        given = [_vector(getattr(a, name), a.input, a.input.shape[axis]) for name in vectors]
+        own = {ours: getattr(a, theirs) for ours, theirs in attrs.items()}
+        return op, [a.input, *given], own | {"eps": a.eps}
+
+    return translate
+
+
+def _attention(a: Arguments) -> Call | None:
+    if a.dropout_p or getattr(a, "attn_mask", getattr(a, "attn_bias", None)) is not None:
+        return None
+    return "attention", [a.query, a.key, a.value], {"is_causal": a.is_causal, "scale": a.scale}
+
+
+def _interpolation(mode: str) -> Translation:
+    def translate(a: Arguments) -> Call:
+        scales = (a.scales_h, a.scales_w) if a.scales_h and a.scales_w else None
+        sizes = {"size": None if scales else tuple(a.output_size), "scale_factor": scales}
+        corners = getattr(a, "align_corners", None)
+        return "interpolate", [a.self], sizes | {"mode": mode, "align_corners": corners}
+
+    return translate
+
+
+def _roi(op: str, *names: str) -> Translation:
+    def translate(a: Arguments) -> Call:
+        attrs = {name: getattr(a, name) for name in ("spatial_scale", *names)}
+        return op, [a.input, a.rois], {"output_size": (a.pooled_height, a.pooled_width), **attrs}
+
+    return translate
+
+
+def _cross_entropy(a: Arguments) -> Call | None:
+    attrs = {name: getattr(a, name) for name in ("reduction", "ignore_index", "label_smoothing")}
+    return ("cross_entropy", [a.input, a.target], attrs) if a.weight is None else None
+
+
+TRANSLATIONS: dict[str, Translation] = {
+    **{name: _unary(name) for name in _UNARY},
+    "gelu": lambda a: ("gelu", [a.self], {}) if a.approximate == "none" else None,
+    **{name: _binary(name) for name in _BINARY},
+    "mul": _binary("multiply"),
+    "div": _binary("divide"),
+    "where": lambda a: ("where", [a.condition, a.self, a.other], {}),
+    **{name: _along(name, reduces=True) for name in ("sum", "mean", "logsumexp", "max")},
+    "amax": _along("max", reduces=True),
+    **{name: _along(name, reduces=False) for name in ("cumsum", "argmax")},
+    **dict.fromkeys(("_softmax", "_safe_softmax"), _along("softmax", reduces=False)),
+    "_log_softmax": _along("log_softmax", reduces=False),
+    "sort": lambda a: ("sort", [a.self], {"axis": a.dim, "descending": a.descending}),
+    "topk": lambda a: ("topk", [a.self], {"k": a.k, "axis": a.dim, "largest": a.largest}),
+    "gather": lambda a: ("gather", [a.self, a.index], {"axis": a.dim}),
+    "scatter_add": lambda a: ("scatter_add", [a.self, a.index, a.src], {"axis": a.dim}),
+    **dict.fromkeys(("mm", "bmm"), lambda a: ("matmul", [a.self, a.mat2], {})),
+    "addmm": lambda a: ("matmul", [a.mat1, a.mat2], {}),
+    "baddbmm": lambda a: ("matmul", [a.batch1, a.batch2], {}),
+    "convolution": _convolution,
+    **dict.fromkeys(("max_pool2d_with_indices", "avg_pool2d"), _pool),
+    "native_layer_norm": _norm("layer_norm", -1, ["weight", "bias"]),
+    "native_group_norm": _norm("group_norm", 1, ["weight", "bias"], num_groups="group"),
+    **dict.fromkeys(
+        ("native_batch_norm", "cudnn_batch_norm"),
+        _norm(
+            "batch_norm", 1, ["running_mean", "running_var", "weight", "bias"], training="training"
+        ),
+    ),
+    **{f"_scaled_dot_product_{name}": _attention for name in _ATTENTIONS},
+    **{name: _interpolation(mode) for name, mode in _INTERPOLATIONS.items()},
+    "roi_align": _roi("roi_align", "sampling_ratio", "aligned"),
+    "ps_roi_align": _roi("ps_roi_align", "sampling_ratio"),
+    "roi_pool": _roi("roi_pool"),
+    "nms": lambda a: ("nms", [a.dets, a.scores], {"iou_threshold": a.iou_threshold}),
+    # These two fall apart before they reach ATen, so they are taken from torch.nn.functional.
+    "rms_norm": _norm("rms_norm", -1, ["weight"]),
+    "cross_entropy": _cross_entropy,
+}
