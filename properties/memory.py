@@ -172,7 +172,8 @@ def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
         return case.with_plan(huge=list(choose(rng, _spreadable(case))))
     if strided and rng.random() < 0.3:
         case = with_drawn_layouts(bench, case, rng) or case
-    plain = not bench.target.slow and all(np.isfinite(v).all() for v in case.tensors.values())
+    # A built-in backward pass allocates in C++, where there are no guards.
+    plain = bench.target.source and all(np.isfinite(v).all() for v in case.tensors.values())
     if plain and _differentiates(bench, case) and rng.random() < 0.3:
         case = case.with_plan(backward=True)
     return case.with_plan(poison=choose(rng, ("nan", *POISONS)))
