@@ -46,3 +46,10 @@ def one_wrong_configuration(x, *, axis):
 @opfuzz.kernel("softmax", framework="torch")
 def wrong_ones_are_never_chosen(x, *, axis):
     return through(PRUNED, x.softmax(axis))
+
+
+@opfuzz.kernel("exp", framework="torch")
+def two_elements_to_a_program(x):
+    out = torch.zeros(x.shape)
+    copy[(triton.cdiv(x.numel(), 2),)](x.exp().contiguous(), out, x.numel(), 2, 2)
+    return out

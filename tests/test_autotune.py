@@ -2,8 +2,10 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import opfuzz
 from opfuzz import casefile
 from support import needs, run_cli, run_python
 
@@ -17,7 +19,7 @@ pytestmark = pytest.mark.slow
 def run(tmp_path_factory):
     needs("torch", "triton")
     folder = tmp_path_factory.mktemp("autotune")
-    flags = "--property parity --property layout --examples 40 --seed 0 --jobs 1 --json run.json"
+    flags = "--op softmax --property parity --property layout --examples 40 --seed 0 --jobs 1 --json run.json"
     done = run_cli("run", KERNELS, *flags.split(), cwd=folder)
     assert done.returncode == 1, done.stdout + done.stderr
     return folder, json.loads((folder / "run.json").read_text())
@@ -50,3 +52,11 @@ def test_the_script_runs_the_same_configuration(run):
     folder, results = run
     done = run_python((folder / results["findings"][0]["case"]).with_suffix(".py"))
     assert "got 0.0 expected" in done.stdout, done.stderr
+
+
+def test_a_grid_too_large_for_the_interpreter_is_no_hang(tmp_path):
+    needs("torch", "triton")
+    seed = opfuzz.add("exp", {"x": np.zeros(1_000_000, np.float32)}, to=tmp_path)
+    (outcome,) = opfuzz.replay(seed, target="two_elements_to_a_program", kernels=[KERNELS])
+    assert outcome.status == "unsupported"
+    assert "interpreter" in outcome.reason

@@ -13,7 +13,7 @@ from opfuzz.layout import Geometry
 from opfuzz.routines.memory import place_in_virtual_memory
 from opfuzz.runtime import Runtime, under_test
 from opfuzz.target import Target, Tensor
-from opfuzz.targets.torch import autotune
+from opfuzz.targets.torch import autotune, interpreter
 from opfuzz.targets.torch.guards import TorchGuards
 
 # torch cannot exchange these with NumPy, so their bits travel as integers.
@@ -56,6 +56,7 @@ class TorchRuntime(Runtime):
             torch.set_num_threads(case.threads)
         if self.target.source:
             autotune.choose(case.plan.get(autotune.PLAN_KEY, 0))
+            interpreter.limit_launches()
 
     def to_device(self, values: Array) -> Tensor:
         return _shared(values).to(self.device, copy=True, memory_format=torch.contiguous_format)
