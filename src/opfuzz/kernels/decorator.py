@@ -149,7 +149,7 @@ def kernel(
 
 
 def _preload(file_globals: Mapping[str, Any], framework: str, differentiable: object) -> list[str]:
-    """Slow imports that each fresh worker would repeat. Never Triton, which a file may configure."""
+    """Slow imports that each worker would repeat. Never Triton, which a file may configure."""
     if framework == "torch" and differentiable:
         return ["torch.fx.experimental.symbolic_shapes"]
     return ["torch"] if "torch" in file_globals else []

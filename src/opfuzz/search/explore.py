@@ -5,22 +5,16 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
 from itertools import accumulate
-from pathlib import Path
 
-from opfuzz import casefile
 from opfuzz.case import Case
 from opfuzz.casefile import CaseFile
-from opfuzz.environment import cpu_features, environment_of
+from opfuzz.environment import environment_of
 from opfuzz.errors import InvalidCall, OpfuzzError, Unavailable, Unsupported
 from opfuzz.failure import Failure
-from opfuzz.finding import Finding
-from opfuzz.known_bugs import KnownBug
 from opfuzz.op import KernelOp
-from opfuzz.render import describe_finding
 from opfuzz.search.explain import write_up
+from opfuzz.search.known import sighting, stale_bugs
 from opfuzz.search.pace import pace_of
 from opfuzz.search.slice import Slice, SliceResult
 from opfuzz.search.stored import RecentFailures, fitted, regressions_for
@@ -56,11 +50,6 @@ def run_slice(work: Slice) -> SliceResult:
     return result
 
 
-@cache
-def _case_of(path: str) -> CaseFile:
-    return casefile.load(Path(path))
-
-
 class _Search:
     def __init__(self, work: Slice, trial: Trial, result: SliceResult) -> None:
         self._work, self._trial, self._result = work, trial, result
@@ -91,7 +80,8 @@ class _Search:
             if stored.target or stored.case.dtype in (None, *bench.dtypes)
         ]
         if work.position == work.lane == 0:
-            self._check_known_bugs()
+            for bug in stale_bugs(self._trial):
+                result.notes.append(f"the known bug {bug.id} no longer reproduces")
             for stored in (*work.stored, *self._recent.fetch(), *regressions):
                 if stored.target is None and work.cell.property != "parity":
                     continue
@@ -217,33 +207,14 @@ class _Search:
             result.findings.append(finding)
             self._recent.save(finding.stored)
             self._stalls |= failure.kind in STALLS
+        elif outcome is None and failure.kind == "hang":
+            self._pace.give_up(case)
+            result.notes.append(f"{self._work.cell}: a large case was too slow to wait for")
         elif outcome is None:
             result.notes.append(f"seen once, and never in a fresh worker: {headline}")
         else:
             repeats = result.repeats.setdefault(outcome, {})
             repeats[case.dtype or ""] = repeats.get(case.dtype or "", 0) + 1
-
-    def _check_known_bugs(self) -> None:
-        """Say which of this cell's known bugs no longer show. Those that stall are left out."""
-        cell, trial = self._work.cell, self._trial
-        for bug in trial.known:
-            if bug.avoid or (bug.needs and bug.needs not in cpu_features()):
-                continue
-            stored = _case_of(bug.case)
-            if (stored.case.op, stored.target, stored.property) != (
-                cell.op,
-                cell.target,
-                cell.property,
-            ):
-                continue
-            try:
-                if stored.history:
-                    trial.afresh(stored.history)
-                shows = any(trial.all_failures(stored.case) for _ in range(stored.tries))
-            except Unsupported:
-                shows = False
-            if not shows:
-                self._result.notes.append(f"the known bug {bug.id} no longer reproduces")
 
     def conclude(self) -> None:
         result, bench = self._result, self._trial.bench
@@ -252,22 +223,7 @@ class _Search:
         result.bound_used = bench.bound_used
         for bug in self._trial.known:
             if count := self._known_seen[bug.id]:
-                result.findings.append(self._known_finding(bug, count))
+                result.findings.append(sighting(bug, self._work.cell, count))
         # An invalid call that went wrong may have damaged the heap.
         if self._work.cell.property == "errors" and (result.findings or result.repeats):
             bench.worker.stop()
-
-    def _known_finding(self, bug: KnownBug, count: int) -> Finding:
-        stored = replace(_case_of(bug.case), id=bug.id, notes=[f"known: {bug.reason}"])
-        stored = replace(stored, target=self._work.cell.target)
-        if stored.failure is None:
-            stored = replace(stored, failure=Failure(bug.kind[0], bug.reason))
-        return Finding(
-            stored=stored,
-            text=describe_finding(stored),
-            source=self._work.cell.source,
-            known=True,
-            count=count,
-            properties=[self._work.cell.property],
-            path=bug.case,
-        )

@@ -43,6 +43,11 @@ class Pace:
             times, size = self._times.setdefault(side, {}), length.bit_length()
             times[size] = sorted([*times.get(size, []), seconds])[:2]
 
+    def give_up(self, case: Case) -> None:
+        """The case looked like a hang, but finished once it was small."""
+        side, length = max(_sides(case).items(), key=lambda item: item[1])
+        self._times.setdefault(side, {})[length.bit_length()] = [math.inf, math.inf]
+
 
 def _sides(case: Case) -> dict[object, int]:
     """Lengths by what they mean to a kernel: a loop over rows costs more than a long row."""
