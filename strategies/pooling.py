@@ -12,6 +12,17 @@ _PLANS = (*("small", "channels", "image", "small", "channels", "image", "global"
 _KERNELS = pairs((2, 3, 2, 3, 1, 4, 3, 5, 2, 7, 13))
 _STRIDES = pairs((2, 1, 2, 3, 1, 2, 4))
 _SHORT_IMAGES = pairs((5, 1, 2, 3, 4, 6, 7, 8, 9, 12))
+# How the last window ends. One that overhangs has a size and a divisor of its own.
+_ENDINGS = (
+    "both overhang",
+    "floor",
+    "columns overhang",
+    "ceil",
+    "rows overhang",
+    "floor",
+    "both overhang",
+    "columns overhang",
+)
 _MOST_TAPS = 30_000
 
 
@@ -24,24 +35,30 @@ def _pooling(draw: st.DrawFn, op: str, dtype: str) -> Recipe:
         "large": large_images(),
     }
     image = list(draw(images.get(plan, _SHORT_IMAGES)))
-    ceil_mode = draw(st.sampled_from((True, False)))
+    ending = draw(st.sampled_from(_ENDINGS))
+    ceil_mode = ending != "floor"
     if plan == "global":
-        kernel, stride, padding = tuple(image), draw(_STRIDES), (0, 0)
+        kernel, stride, padding = list(image), list(draw(_STRIDES)), [0, 0]
     else:
-        kernel = draw(_KERNELS)
+        kernel = list(draw(_KERNELS))
         if image[0] * image[1] > 2000:
-            kernel = (min(kernel[0], image[0], 3), min(kernel[1], image[1], 3))
-        stride = draw(st.one_of(st.just(kernel), _STRIDES, _STRIDES))
+            kernel = [min(kernel[axis], image[axis], 3) for axis in (0, 1)]
+        stride = list(draw(st.one_of(st.just(tuple(kernel)), _STRIDES, _STRIDES)))
         wanted = draw(pairs((0, 1, 0, 6)))
-        padding = (min(wanted[0], kernel[0] // 2), min(wanted[1], kernel[1] // 2))
-        overhangs = ceil_mode and draw(st.sampled_from((True, True, False)))
-        for axis in (0, 1):
-            least = kernel[axis] - 2 * padding[axis]
-            # With ceil_mode, even the first window may be larger than the image.
-            if image[axis] < least - (stride[axis] - 1 if ceil_mode else 0):
-                image[axis] += least - 1
-            if overhangs and (image[axis] - least) % stride[axis] == 0:
-                image[axis] += 1
+        padding = [min(wanted[axis], kernel[axis] // 2) for axis in (0, 1)]
+    for axis in (0, 1):
+        overhangs = ending in ("both overhang", ("rows overhang", "columns overhang")[axis])
+        if overhangs:
+            # Only a window that is longer than its padding, and takes long steps, can overhang.
+            kernel[axis], stride[axis] = max(kernel[axis], 2), max(stride[axis], 2)
+            padding[axis] = min(padding[axis], kernel[axis] - 2)
+        least = kernel[axis] - 2 * padding[axis]
+        # With ceil_mode, even the first window may be larger than the image.
+        if image[axis] < least - (stride[axis] - 1 if ceil_mode else 0):
+            image[axis] += least - 1
+        if overhangs:
+            overhang = draw(st.integers(1, min(stride[axis], kernel[axis] - padding[axis]) - 1))
+            image[axis] += (least - image[axis] - overhang) % stride[axis]
     taps = 1
     for side, size, step, pad in zip(image, kernel, stride, padding, strict=True):
         taps *= size * (max(side + 2 * pad - size, 0) // step + 1)
@@ -61,5 +78,5 @@ def max_pool2d(dtype: str) -> st.SearchStrategy[Recipe]:
 @st.composite
 def avg_pool2d(draw: st.DrawFn, dtype: str) -> Recipe:
     recipe = draw(_pooling("avg_pool2d", dtype))
-    counts_padding = draw(st.sampled_from((True, False)))
+    counts_padding = draw(st.sampled_from((True, False, True, True)))
     return replace(recipe, attrs={**recipe.attrs, "count_include_pad": counts_padding})

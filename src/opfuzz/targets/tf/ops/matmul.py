@@ -4,7 +4,10 @@ from opfuzz.dtypes import FLOATS
 from opfuzz.target import Tensor, binds
 
 
-@binds(dtypes=(*FLOATS, "int32", "int64"))
+@binds(
+    dtypes=(*FLOATS, "int32", "int64"),
+    accepts={"dtype": "it hands bfloat16 with float32 to SparseMatMul, which takes both"},
+)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     import tensorflow as tf
 
