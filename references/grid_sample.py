@@ -96,6 +96,10 @@ class _Axis:
 
     def picks(self) -> Picks:
         """In the framed image. An exact tie goes to the even pixel."""
+        slack, (low, high) = self._slack, self._mirrors
+        if self._padding == "reflection" and low != 0:
+            # These mirrors swap even and odd, and a kernel may round before it reflects or after.
+            slack = np.maximum(slack, 2.0**-24 * ((self._at < low) | (self._at > high)))
         return Picks.near(
-            self._at, self._slack, lambda at: np.rint(self._padded(at)).clip(-1, self._side) + 1
+            self._at, slack, lambda at: np.rint(self._padded(at)).clip(-1, self._side) + 1
         )

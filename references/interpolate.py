@@ -94,6 +94,11 @@ class _Axis:
             return (self.side - 1) / (self.count - 1) if self.count > 1 else 0.0
         return 1 / self.factor if self.factor else self.side / self.count
 
+    @property
+    def _kept(self) -> bool:
+        """Frameworks copy such an axis on purpose, even where scale_factor would stretch it."""
+        return self.side == self.count
+
     def _positions(self, centred: bool, arithmetic: Arithmetic) -> tuple[Array, Array]:
         steps, shift = np.arange(self.count) + centred / 2, centred / 2
         reach = steps * self._step + shift
@@ -111,12 +116,12 @@ class _Axis:
         centred = "nearest by centres" in arithmetic.conventions
         at, slack = self._positions(centred, Arithmetic("float32"))
         at, slack = (at + centred / 2).reshape(shape), slack.reshape(shape)
-        return Picks.near(at, slack, lambda p: np.floor(p).clip(0, self.side - 1))
+        picks = Picks.near(at, slack, lambda p: np.floor(p).clip(0, self.side - 1))
+        return replace(picks, rival=np.arange(self.count).reshape(shape)) if self._kept else picks
 
     def taps(self, mode: str, arithmetic: Arithmetic) -> Taps:
         at, slack = self._positions(not self.align_corners, arithmetic)
-        if self.side == self.count:
-            # PyTorch copies such an axis on purpose, even where scale_factor would stretch it.
+        if self._kept:
             slack = slack + np.abs(at - np.arange(self.count))
         if mode == "bilinear":
             return linear(at.clip(0, self.side - 1), slack, arithmetic).clamped(self.side)
