@@ -16,12 +16,12 @@ OPTIMISED = "optimised kernels"
 """The convention of a binding whose quantised layers may be one step off."""
 
 _KERNEL_SCRIPT = """
-def run_model(model, arena, inputs, ops):
+def run_model(model, arena, inputs, outputs, ops):
     session = open_session(model, arena=arena, threads=THREADS)
     for position, values in enumerate(inputs):
         session.set(position, values)
     session.invoke()
-    return session.output(0)
+    return [session.output(position) for position in range(outputs)]
 
 HOOKS.update(run=run_model)
 tensor = host = np.asarray

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opfuzz.dtypes import Array
-from opfuzz.references.graph import Graph, tensor_spec
+from opfuzz.references.graph import Graph, Layer, tensor_spec
 from opfuzz.targets.tflite.flatbuffer import arena_for, write_model
 
-HOOKS: dict[str, Callable[..., Array]] = {}
+HOOKS: dict[str, Callable[..., list[Array]]] = {}
 
 
 def run_builtin(
@@ -16,30 +16,34 @@ def run_builtin(
     shape: Sequence[int],
     constants: Sequence[Array] = (),
     dtype: str = "float32",
-    order: Sequence[int] = (),
     **options: Any,
 ) -> Array:
-    """A model of one layer, whose operands are `inputs` and then `constants`, or those in `order`.
+    """A layer whose operands are `inputs` and then `constants`, and that has one result."""
+    return run_graph(one_layer(op, inputs, [(dtype, shape)], constants, options), inputs)[0]
 
-    Micro infers no shapes, so the model states the output's `shape` and `dtype`.
-    """
+
+def one_layer(
+    op: str,
+    inputs: Sequence[Array],
+    results: Sequence[tuple[str, Sequence[int]]],
+    constants: Sequence[Array],
+    options: dict[str, Any],
+) -> Graph:
+    """Micro infers no shapes, so a model states the dtype and shape of each of its `results`."""
     tensors = [tensor_spec(f"in{i}", v.dtype.name, v.shape) for i, v in enumerate(inputs)]
     tensors += [tensor_spec(f"c{i}", v.dtype.name, v.shape, v) for i, v in enumerate(constants)]
-    operands, result = list(range(len(tensors))), [len(tensors)]
-    graph: Graph = {
-        "tensors": [*tensors, tensor_spec("out", dtype, tuple(shape))],
-        "layers": [
-            {"op": op, "inputs": [*(order or operands)], "outputs": result, "options": options}
-        ],
-        "inputs": operands[: len(inputs)],
-        "outputs": result,
-    }
-    return run_graph(graph, inputs)
+    operands = list(range(len(tensors)))
+    tensors += [tensor_spec(f"out{i}", d, tuple(shape)) for i, (d, shape) in enumerate(results)]
+    outputs = list(range(len(operands), len(tensors)))
+    layer: Layer = {"op": op, "inputs": operands, "outputs": outputs, "options": options}
+    fed = operands[: len(inputs)]
+    return {"tensors": tensors, "layers": [layer], "inputs": fed, "outputs": outputs}
 
 
-def run_graph(graph: Graph, inputs: Sequence[Array]) -> Array:
+def run_graph(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     import numpy as np
 
     ops = "+".join(layer["op"] for layer in graph["layers"])
-    result = HOOKS["run"](write_model(graph), arena_for(graph), [v.copy() for v in inputs], ops)
-    return np.asarray(result)
+    model, contiguous = write_model(graph), [values.copy() for values in inputs]
+    results = HOOKS["run"](model, arena_for(graph), contiguous, len(graph["outputs"]), ops)
+    return [np.asarray(result) for result in results]

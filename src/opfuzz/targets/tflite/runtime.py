@@ -49,11 +49,13 @@ class InterpreterRuntime(Runtime):
         run_once(session, inputs, 0)
         return session
 
-    def _run_kernel(self, model: bytes, arena: int, inputs: Sequence[Array], op: str) -> Any:
+    def _run_kernel(
+        self, model: bytes, arena: int, inputs: Sequence[Array], outputs: int, op: str
+    ) -> list[Array]:
         session = self.invoked(model, arena, inputs)
         if (delegated := session.delegated()) is not None:
             remarks.append(delegation(op, bool(delegated)))
-        return session.output(0)
+        return [session.output(position) for position in range(outputs)]
 
 
 def delegation(op: str, taken: bool) -> str:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from opfuzz.case import Case
 from opfuzz.target import Tensor
-from opfuzz.targets.tflite.builtin import run_builtin
-from opfuzz.targets.tflite.declare import builtin
+from opfuzz.targets.tflite.builtin import one_layer, run_builtin, run_graph
+from opfuzz.targets.tflite.declare import LITERT, builtin
 
 
 def on_last_axis(op: str, x: Tensor, axis: int, **options: Any) -> Tensor:
@@ -59,3 +60,19 @@ def argmax(x: Tensor, *, axis: int) -> Tensor:
     shape, axes = np.delete(x.shape, axis).tolist(), [np.array([axis], np.int32)]
     # 2 is the schema's INT32, the only type of index that Micro has.
     return run_builtin("ARG_MAX", [x], shape, axes, "int32", outputType=2)
+
+
+def _not_the_largest(case: Case) -> str | None:
+    return (
+        None if case.attrs["largest"] and case.attrs["k"] else "TOPK_V2 finds one or more largest"
+    )
+
+
+@builtin(targets=LITERT, refuses=_not_the_largest)
+def topk(x: Tensor, *, k: int, axis: int, largest: bool) -> Tensor:
+    import numpy as np
+
+    rows = x.swapaxes(axis, -1)
+    results = [(dtype, (*rows.shape[:-1], k)) for dtype in ("float32", "int32")]
+    graph = one_layer("TOPK_V2", [rows], results, [np.array(k, np.int32)], {})
+    return tuple(part.swapaxes(axis, -1) for part in run_graph(graph, [rows]))

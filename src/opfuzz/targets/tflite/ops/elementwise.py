@@ -128,4 +128,4 @@ def softplus_graph(shape: tuple[int, ...]) -> Graph:
 
 @builtin()
 def softplus(x: Tensor) -> Tensor:
-    return run_graph(softplus_graph(x.shape), [x])
+    return run_graph(softplus_graph(x.shape), [x])[0]

@@ -6,7 +6,7 @@ from opfuzz.case import Case
 from opfuzz.references.graph import window_count
 from opfuzz.target import Tensor
 from opfuzz.targets.tf.ops.pooling import named_padding
-from opfuzz.targets.tflite.builtin import run_builtin
+from opfuzz.targets.tflite.builtin import one_layer, run_builtin, run_graph
 from opfuzz.targets.tflite.declare import builtin
 
 Pair = tuple[int, int]
@@ -81,9 +81,9 @@ def conv_transpose2d(
     constants = [np.array(shape, np.int32), weight.transpose(1, 2, 3, 0), bias]
     options = {"padding": "VALID", "strideH": stride[0], "strideW": stride[1]}
     images = x.transpose(0, 2, 3, 1)
-    out = run_builtin(
-        "TRANSPOSE_CONV", [images], shape, constants, "float32", [1, 2, 0, 3], **options
-    )
+    graph = one_layer("TRANSPOSE_CONV", [images], [("float32", shape)], constants, options)
+    graph["layers"][0]["inputs"] = [1, 2, 0, 3]  # the images come third
+    (out,) = run_graph(graph, [images])
     rows, columns = (slice(padding[a], sides[a] - padding[a] + output_padding[a]) for a in (0, 1))
     return out[:, rows, columns].transpose(0, 3, 1, 2)
 
