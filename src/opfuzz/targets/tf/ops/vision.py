@@ -46,6 +46,8 @@ def _other_resize(case: Case) -> str | None:
 
 
 def _other_xla_resize(case: Case) -> str | None:
+    if case.attrs["mode"] == "nearest" and "cotangent" in case.plan:
+        return "XLA has no gradient of a nearest resize"
     return "XLA has no bicubic resize" if case.attrs["mode"] == "bicubic" else _other_resize(case)
 
 
