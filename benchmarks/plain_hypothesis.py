@@ -5,6 +5,8 @@ gradients with a float64 reference through `torch.testing.assert_close`.
 """
 
 import contextlib
+import functools
+import importlib
 import math
 import multiprocessing
 import os
@@ -13,7 +15,7 @@ import warnings
 
 import numpy as np
 import torch
-from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import HealthCheck, Phase, find, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -144,8 +146,17 @@ def _close(got, expected, tolerance):
     return True
 
 
+@functools.cache
+def _warm_up():
+    """Pay for the libraries' lazy imports once, outside the measured time."""
+    importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    torch.testing.assert_close(torch.ones(1), torch.ones(1))
+    find(hnp.arrays(np.float32, 2), np.any, settings=settings(database=None))
+
+
 def first_failures(target, seconds, number):
     """Seconds to the first failure at each tolerance, or None. A crash or a hang is a failure."""
+    _warm_up()
     context = multiprocessing.get_context("fork")
     found = context.Array("d", [math.inf] * len(TOLERANCES), lock=False)
     process = context.Process(target=_search, args=(target, seconds, number, found))

@@ -110,8 +110,13 @@ class _GuardedCall:
         except TargetFailed:
             # This raises, in turn, if the guards have nothing to do with it.
             if self.names:
-                passes = {"names": self.names, "cotangents": self.cotangents, "layout": ""}
-                self._bench.call(backward, case=self._case, **passes)
+                self._bench.call(
+                    backward,
+                    case=self._case,
+                    names=self.names,
+                    cotangents=self.cotangents,
+                    layout="",
+                )
             else:
                 self._bench.run(self._case)
             raise Unsupported("the kernel does not run on guarded memory") from None

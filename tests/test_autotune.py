@@ -19,8 +19,8 @@ pytestmark = pytest.mark.slow
 def run(tmp_path_factory):
     needs("torch", "triton")
     folder = tmp_path_factory.mktemp("autotune")
-    flags = "--op softmax --property parity --property layout --examples 40 --seed 0 --jobs 1 --json run.json"
-    done = run_cli("run", KERNELS, *flags.split(), cwd=folder)
+    flags = "--op softmax --property parity --property layout --examples 40 --seed 0 --jobs 1"
+    done = run_cli("run", KERNELS, *flags.split(), "--json", "run.json", cwd=folder)
     assert done.returncode == 1, done.stdout + done.stderr
     return folder, json.loads((folder / "run.json").read_text())
 
