@@ -123,6 +123,8 @@ def _difference(got: Any, expected: Any) -> str:
 
 
 def _fit_to_machine(bench: Bench, case: Case, rng: Generator) -> Case | None:
+    if "steps" not in case.plan:
+        return None  # a stored seed lends its tensors' shapes to the search, and a program has none
     plan = fitted(DIALECTS[case.op], case.plan, _machine(bench), rng)
     return replace(case, plan=plan, threads=1) if plan else None
 

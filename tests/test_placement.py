@@ -1,7 +1,9 @@
 """placement on the real runtimes: sound, and quick to catch what is injected into them."""
 
+import ipaddress
 import json
 
+import psutil
 import pytest
 
 import opfuzz
@@ -47,6 +49,14 @@ def test_the_real_runtime_agrees_with_the_model(op, target):
     result = search(op, target, "placement", examples=40)
     assert_passes(result)
     assert result.counts[f"{op}:values"] > result.cases == 40
+
+
+def test_gloo_uses_the_loopback_interface_only():
+    assert_passes(search("dtensor_placement", "torch", "placement", examples=3))
+    ours = [p for p in psutil.Process().children(recursive=True) if p.status() != "zombie"]
+    addresses = {c.laddr.ip for process in ours for c in process.net_connections("inet")}
+    assert addresses
+    assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,9 @@ def device_put(world: World, x: Held, where: Any, copy: bool, default: int | Non
     else:
         target, place = named(world, where)
         code, rule = jax.device_put(x.code, target, may_alias=may_alias), rules.PUT_COMMITS
-    yields(world, code, rule, place, x.values, operands=[x], default=default)
+    typed = Check(rules.RETYPED, name("has_explicit_axes")(world.result()), place.explicit)
+    also = [typed] if x.place.explicit or place.explicit else []
+    yields(world, code, rule, place, x.values, operands=[x], default=default, also=also)
 
 
 @STEPS.step(2, x=Operands(lambda x: x.place.committed and not x.place.explicit), where=a_place)

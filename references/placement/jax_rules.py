@@ -137,6 +137,11 @@ EXPLICIT = RULES.add(
     "On explicit axes a result's spec follows from its operands', and a clash raises",
     "the sharding rules in `lax.py`",
 )
+RETYPED = RULES.add(
+    "put-retypes",
+    "After `device_put` an array's type has explicit axes only if its new mesh has them",
+    "`update_dp_aval` in `dispatch.py`; `lower_sharding_computation` refuses a stale type",
+)
 SHARD_MAP = RULES.add(
     "shard-map",
     "`shard_map` computes on blocks, and its collectives exchange them along an axis",

@@ -115,6 +115,10 @@ def device_ids(x: Any) -> list[int]:
     return sorted(device.id for device in x.devices())
 
 
+def has_explicit_axes(x: Any) -> bool:
+    return bool(jax.typeof(x).sharding.mesh.explicit_axes)
+
+
 def values(x: Any) -> Any:
     is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
     return np.asarray(jax.random.key_data(x) if is_key else x).tolist()
