@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from opfuzz.case import Case
-from opfuzz.dtypes import ALL, FLOATS, NUMBERS, Shape
+from opfuzz.dtypes import FLOATS, INTEGERS, Shape
 from opfuzz.op import Items, KernelOp, Side
 from opfuzz.references import activations, elementwise, floor_division, functions
 from opfuzz.references.cast import cast
@@ -16,6 +17,10 @@ from opfuzz.strategies import elementwise as calls
 from opfuzz.strategies import operands
 from opfuzz.strategies.invalid import Break, wrong_attr, wrong_dtype, wrong_size
 from opfuzz.strategies.values import Fill
+
+# A search takes the dtypes in turn, and on a slow compiler it should soon have seen both sorts.
+_NUMBERS = tuple(dtype for pair in zip_longest(FLOATS, INTEGERS) for dtype in pair if dtype)
+_ALL = (*_NUMBERS, "bool")
 
 
 def _rank(case: Case) -> int:
@@ -93,32 +98,32 @@ _TIES: dict[str, Any] = {"relate": operands.near_multiples}
 _QUOTIENTS: dict[str, Any] = {"fills": (operands.varied, operands.divisors), **_TIES}
 
 OPS = [
-    _binary("add", elementwise.add, ALL, **_TIES),
-    _binary("multiply", elementwise.multiply, ALL),
+    _binary("add", elementwise.add, _ALL, **_TIES),
+    _binary("multiply", elementwise.multiply, _ALL),
     _binary("divide", elementwise.divide, FLOATS, **_QUOTIENTS),
     _binary(
         "floor_divide",
         floor_division.floor_divide,
-        NUMBERS,
+        _NUMBERS,
         calls.ZERO_DIVISOR,
         differentiable=(),
         **_QUOTIENTS,
     ),
-    _binary("remainder", floor_division.remainder, NUMBERS, calls.ZERO_DIVISOR, **_QUOTIENTS),
+    _binary("remainder", floor_division.remainder, _NUMBERS, calls.ZERO_DIVISOR, **_QUOTIENTS),
     _binary(
         "pow",
         power,
-        NUMBERS,
+        _NUMBERS,
         calls.NEGATIVE_EXPONENT,
         fills=(operands.mostly_positive, operands.exponents),
         relate=operands.powers_in_range,
     ),
-    _binary("minimum", elementwise.minimum, ALL, **_TIES),
+    _binary("minimum", elementwise.minimum, _ALL, **_TIES),
     _op(
         "where",
         elementwise.where,
         recipes=calls.where,
-        dtypes=ALL,
+        dtypes=_ALL,
         breaks=[*_PAIR_BREAKS, wrong_size("condition", -1), wrong_dtype("condition", "float32")],
         differentiable=["a", "b"],
     ),
@@ -126,7 +131,7 @@ OPS = [
         "cast",
         cast,
         recipes=calls.casts,
-        dtypes=ALL,
+        dtypes=_ALL,
         breaks=[calls.OUT_OF_RANGE, wrong_attr("dtype", "float33")],
         differentiable=["x"],
     ),
