@@ -67,7 +67,7 @@ def _to_cube(ball: Array, mapping: str) -> Array:
         return ball
     norm = np.linalg.norm(ball, axis=1)
     if mapping == "ball_to_cube_radial":
-        return np.nan_to_num(ball * (norm / np.abs(ball).max(axis=1))[:, None])
+        return np.asarray(np.nan_to_num(ball * (norm / np.abs(ball).max(axis=1))[:, None]))
     # Through a cylinder: its caps come from the polar cones, and each disc becomes a square.
     x, y, z = ball.T
     polar = 1.25 * z * z > x * x + y * y
@@ -77,7 +77,7 @@ def _to_cube(ball: Array, mapping: str) -> Array:
     major = np.copysign(disc, np.where(wide, x, y))
     minor = major * (4 / np.pi) * np.arctan(np.where(wide, y / x, x / y))
     square = [np.where(wide, major, minor), np.where(wide, minor, major)]
-    return np.nan_to_num(np.stack([*square, height], axis=1))
+    return np.asarray(np.nan_to_num(np.stack([*square, height], axis=1)))
 
 
 def _trilinear(cube: Array, grid: Shape, align_corners: bool, error: float) -> tuple[Array, Array]:

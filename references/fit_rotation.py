@@ -25,7 +25,7 @@ def fit_rotation(source: Ball, target: Ball) -> AnyOf:
     require(source.shape[1] > 0, "there must be a point")
     s, t = (points - points.mean(axis=1, keepdims=True) for points in (source, target))
     covariance = t.swapaxes(1, 2) @ s
-    usable = (np.isfinite(covariance.mid) & ~covariance.unknown).all(axis=(1, 2))
+    usable = np.asarray((np.isfinite(covariance.mid) & ~covariance.unknown).all(axis=(1, 2)))
     mid, rad = (np.where(usable[:, None, None], v, 0.0) for v in (covariance.mid, covariance.rad))
     scale = np.maximum(np.abs(mid), rad).max(axis=(1, 2), keepdims=True, initial=1e-300)
     mid, rad = mid / scale, rad / scale

@@ -75,7 +75,7 @@ def _moved(dtype: str, case: Case, source: Source) -> Case:
     """Flatten the source now and then, and make the target a turned or mirrored copy of it."""
     rng, points = source.rng, case.tensors["source"].astype(np.float64)
     spans = choose(rng, ([1, 1, 1], [1, 1, 1], [1, 1, 0], [1, 0, 0], [0, 0, 0], [1, 1e-3, 1e-3]))
-    points = points * spans
+    points = points * np.array(spans)
     if rng.random() < 0.5:
         points = points @ _rotations(rng, points.shape[:1])
     turn = choose(rng, ("any", "any", "none", "half", "mirror", "unrelated"))

@@ -109,7 +109,7 @@ def training_runs(draw: st.DrawFn, dtype: str) -> Recipe:
 
 def check_training_run(case: Case) -> None:
     for name, most in _LIMITS.items():
-        value, ranged = case.plan.get(name), isinstance(_FULL_RUN[name], list)
+        value, ranged = case.plan.get(name, "missing"), isinstance(_FULL_RUN[name], list)
         numbers = value if ranged and isinstance(value, list) and len(value) == 2 else [value]
         whole = all(type(n) is int and (name != "seed") <= n <= most for n in numbers)
         fits = whole and len(numbers) == 1 + ranged and numbers[0] <= numbers[-1]

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
-from opfuzz.errors import InvalidCall, Unsupported
+from opfuzz.errors import BadReference, InvalidCall, Unsupported
 from opfuzz.failure import Failure, TargetFailed, gist
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import judge
@@ -77,7 +77,7 @@ def _items(bench: Bench, case: Case, setup: Setup) -> list[tuple[Case, Expected]
         try:
             expected = bench.expect(item)
             right = not any(judge(main, main.run(item), expected) for main in benches)
-        except (InvalidCall, Unsupported, TargetFailed):
+        except (InvalidCall, Unsupported, BadReference, TargetFailed):
             right = False
         if not (right or items):
             raise Unsupported("the call fails in a main process too, which is for parity to report")

@@ -127,7 +127,8 @@ def _is_tracker(process: psutil.Process) -> bool:
 
 def _stall(kind: str, message: str, members: list[psutil.Process], log: IO[bytes]) -> Failure:
     """Each process prints its stack when it gets SIGUSR1."""
-    stderr, stacks = tail(log), {}
+    stderr = tail(log)
+    stacks: dict[str, list[str]] = {}
     for member in (member for member in members if not _is_tracker(member)):
         log.truncate(0)
         with contextlib.suppress(psutil.Error):

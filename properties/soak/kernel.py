@@ -118,7 +118,9 @@ def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
     wanted = min(choose(rng, (8, 12) if trains else (8, 16, 40)), most)
     found: dict[object, list[Edit]] = {_fingerprint(case): []}
     sides = [s for s in bench.op.sides(case) if s and set(s) <= set(case.tensors)]
-    for sort in _SORTS * 5:
+    # An op whose reference cannot tell a bad shape or attribute must not get one.
+    allowed = {"attr": bench.op.simplifies_attrs, "roll": True}
+    for sort in [sort for sort in _SORTS if allowed.get(sort, bench.op.crops)] * 5:
         for _ in range(6 if len(found) < wanted else 0):
             edits = draw_edits(case, sides, sort, rng)
             try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
-from opfuzz.errors import InvalidCall
+from opfuzz.errors import BadReference, InvalidCall, Unsupported
 from opfuzz.failure import Failure, TargetFailed
 from opfuzz.properties.soak.levels import Retraces
 from opfuzz.properties.soak.steps import Adam, Step, Steps
@@ -47,7 +47,7 @@ class Run:
         optimiser = self._optimisers[call]
         try:
             step = self._steps.of(optimiser.case)
-        except InvalidCall:  # an update has left the op's domain
+        except (InvalidCall, Unsupported, BadReference):  # an update has left the op's domain
             optimiser.restart()
             step = self._steps.of(optimiser.case)
         try:

@@ -10,6 +10,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ class Items:
     def outcome(self, index: int) -> dict[str, Any]:
         case = self.cases[index]
         if get_worker_info():  # the DataLoader gives each worker one thread
-            case = Case(case.op, case.tensors, case.attrs, case.layouts, 1)
+            case = replace(case, threads=1)
         try:
             return {"outputs": self.caller(case)}
         except TargetRaised as raised:

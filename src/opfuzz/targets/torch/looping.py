@@ -23,7 +23,8 @@ class InPlaceRuntime(TorchRuntime):
         tensors = super().inputs(case)
         for position in self._trained:
             new = tensors[position]
-            kept = self._parameters.setdefault((position, new.shape, new.stride(), new.dtype), new)
+            key = (position, new.shape, new.stride(), new.dtype)
+            kept: Tensor = self._parameters.setdefault(key, new)
             tensors[position] = kept if kept is new else kept.copy_(new)
         return tensors
 
