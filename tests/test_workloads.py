@@ -7,6 +7,7 @@ from one_case import open3d_python, trial_of
 from opfuzz.case import Case
 from opfuzz.catalogue import catalogue
 from opfuzz.errors import InvalidCall
+from opfuzz.search.stream import Stream
 from opfuzz.targets.open3d.scenes import sample, uniform
 from support import ROOT, assert_passes, needs, new_findings, search
 
@@ -28,7 +29,7 @@ def test_the_references_admit_another_right_kernel(op, kernel):
     [
         ("fit_rotation", "may_reflect", "a reflection"),
         ("fit_rotation", "uncentred", "out["),
-        ("skinning", "only_64_joints", "transforms float32[1, 65, 4, 4]"),
+        ("skinning", "only_64_joints", "indices int32[1, 1]"),
         ("radius_search", "at_most_16", "misses point"),
     ],
 )
@@ -79,8 +80,19 @@ def test_warp_in_a_loader_worker(start):
 def test_soma_is_right_but_checks_no_batch_size():
     needs("soma", "pxr")
     assert_passes(search("skinning", "soma_skinning", "gradient", source=SOMA, examples=20))
-    result = search("skinning", "soma_skinning", "errors", source=SOMA, examples=30, first=False)
-    assert any("one batch size" in f.failure.symptom for f in new_findings(result))
+    # Of the drawn invalid calls only these are run, since each crash costs a start of Warp.
+    trial = trial_of("skinning", "soma_skinning", "errors", SOMA)
+    stream = Stream(trial, seed=0, lane=0)
+    drawn = (case for at in range(200) for case in stream.cases_at(at) if isinstance(case, Case))
+    unequal = next(
+        c
+        for c in drawn
+        if len(c.tensors["vertices"]) != len(c.tensors["transforms"]) and c.plan["fault"] == "size"
+    )
+    (failure,) = trial.all_failures(unequal)
+    assert failure.kind in ("accepted-invalid", "crash")
+    assert "one batch size" in failure.symptom
+    print(failure.message)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from opfuzz.failure import Failure, TargetFailed
 from opfuzz.routines import gauges
 
 _KILOBYTE, _MEGABYTE = 2**10, 2**20
-# Bytes a step. Slower growth cannot be told from the noise of allocators.
+# Bytes a call. Slower growth cannot be told from the noise of allocators.
 _LEAST_LEAK = {"heap": 2 * _KILOBYTE, "device memory": _KILOBYTE, "resident memory": 16 * _KILOBYTE}
 _WINDOWS = 4
 _MOST_RETRACES = 8
@@ -16,16 +16,21 @@ _MOST_RETRACES = 8
 class Levels:
     """Growth only raises a suspicion. The run then goes on, to let caches and pools fill up."""
 
-    def __init__(self, bench: Bench, advance: Callable[[], None], window: int) -> None:
-        """`advance` runs one step. A leak must show in each of four further `window`s of steps."""
-        self._bench, self._advance, self._window = bench, advance, window
+    def __init__(
+        self, bench: Bench, advance: Callable[[], None], window: int, calls: int = 1
+    ) -> None:
+        """`advance` runs one step, which is worth `calls` calls of a kernel.
+
+        A leak must show in each of four further `window`s of steps.
+        """
+        self._bench, self._advance, self._window, self._calls = bench, advance, window, calls
         self._first: dict[str, int] | None = None
         self._steps = 0
 
     def run(self, steps: int) -> None:
         """Raises TargetFailed for a leak."""
         middle, end = self._after(steps // 2), self._after(steps - steps // 2)
-        growing = _growing(middle, end, steps - steps // 2)
+        growing = _growing(middle, end, (steps - steps // 2) * self._calls)
         # Descriptors and threads run out long before memory does, so they get fewer steps.
         self._confirm([g for g in growing if g not in _LEAST_LEAK], max(self._window // 5, 1))
         self._confirm([g for g in growing if g in _LEAST_LEAK], self._window)
@@ -36,7 +41,8 @@ class Levels:
         first = before = self._after(0)
         for _ in range(_WINDOWS):
             now = self._after(window)
-            if not (suspects := [g for g in suspects if g in _growing(before, now, window)]):
+            growing = _growing(before, now, window * self._calls)
+            if not (suspects := [gauge for gauge in suspects if gauge in growing]):
                 return
             before = now
         raise TargetFailed(_leak(suspects[0], first, before, _WINDOWS * window))
@@ -57,8 +63,8 @@ class Levels:
             raise TargetFailed(_leak(gauge, self._first, now, self._steps - 1))
 
 
-def _growing(before: Mapping[str, int], now: Mapping[str, int], steps: int) -> list[str]:
-    return [g for g in now if now[g] - before[g] >= max(_LEAST_LEAK.get(g, 0) * steps, 1)]
+def _growing(before: Mapping[str, int], now: Mapping[str, int], calls: int) -> list[str]:
+    return [g for g in now if now[g] - before[g] >= max(_LEAST_LEAK.get(g, 0) * calls, 1)]
 
 
 def _leak(gauge: str, before: Mapping[str, int], now: Mapping[str, int], steps: int) -> Failure:

@@ -18,6 +18,8 @@ from opfuzz.properties.soak.levels import Levels, Retraces
 _ROUTINES = "opfuzz.targets.open3d.training"
 _SAMPLED_EVERY = 25
 _LEAK_WINDOW = 25
+# Three layers for 16 samples. A smaller batch is no quieter: TensorFlow's heap wanders by 300 KB.
+_CALLS_A_STEP = 48
 # The longest chain of sums from a weight to the loss, apart from the sum over particles.
 _CHAIN_TERMS = 2048
 
@@ -87,7 +89,7 @@ def training_stays_right(bench: Bench, case: Case) -> list[Failure]:
     bench.op.validate(case)
     try:
         training = _Training(bench, case)
-        Levels(bench, training.advance, _LEAK_WINDOW).run(case.plan["steps"])
+        Levels(bench, training.advance, _LEAK_WINDOW, _CALLS_A_STEP).run(case.plan["steps"])
     finally:
         bench.worker.stop()
     bench.count("soak:training steps", training.done)
