@@ -192,8 +192,14 @@ def _right_when_exposed(
     exposed = cut(
         model.data, Part(tuple(range(len(graph["layers"]))), tuple(graph["inputs"]), results)
     )
-    request = {"feeds": [model.inputs], "outputs": len(results), "threads": case.threads}
-    (values,) = bench.call(outputs_of, model=exposed, arena=model.arena, **request)
+    (values,) = bench.call(
+        outputs_of,
+        model=exposed,
+        arena=model.arena,
+        feeds=[model.inputs],
+        outputs=len(results),
+        threads=case.threads,
+    )
     seen = {**seen, **dict(zip(results, values, strict=True))}
     return not any(
         judge_layer(bench, model, position, {**seen, **{i: ordinary[i] for i in own}})

@@ -21,7 +21,7 @@ _LARGEST = 2**31 - 1
 
 
 def _fixed(value: float, bits: int = 31) -> int:
-    return round(value * 2**bits)
+    return round(math.ldexp(value, bits))
 
 
 def _exp(x: Array) -> Array:
@@ -78,11 +78,11 @@ def _table(function: Callable[[Array], Array], low: float, high: float, dtype: s
     samples = round_away(exact[:-1:2])
     between = round_away((exact[2::2] + samples.astype(dtype)) / 2)
     moved = samples - round_away((between - round_away(exact[1::2])) / 2)
-    return np.minimum(np.append(moved, round_away(exact[-1])), 32767)
+    return np.asarray(np.minimum(np.append(moved, round_away(exact[-1])), 32767))
 
 
 def _one_over_one_plus(x: Array) -> Array:
-    return 1 / (1 + x)
+    return np.asarray(1 / (1 + x))
 
 
 def _look_up(table: Array, place: Array) -> Array:

@@ -87,7 +87,7 @@ class _Calibration:
     def source(self, name: str) -> _Activation:
         values, zero = self.tensors[name].ravel()[:256].astype(np.float64), self._zero_point()
         mean = float(values.sum()) / values.size
-        spread = math.sqrt(max(values @ values / values.size - mean**2, 0))
+        spread = math.sqrt(max(float(values @ values) / values.size - mean**2, 0))
         return _Activation(self._free_scale(), zero, mean - zero, spread)
 
     def layer(self, layer: dict[str, Any]) -> _Activation:

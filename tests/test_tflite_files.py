@@ -1,6 +1,7 @@
 """A user's own .tflite file."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from opfuzz.references.quantised_model import evaluate
 from opfuzz.targets.tflite.flatbuffer import write_model
 from opfuzz.targets.tflite.model import model_of, with_file
 from opfuzz.targets.tflite.reading import cut, read_graph
-from support import assert_passes, needs, run_cli, search
+from support import assert_passes, needs, run_cli, run_python, search
 from tflite_models import convolutions, float_chain, trial
 
 
@@ -115,3 +116,19 @@ def test_a_finding_names_its_layer_and_replays_without_the_file(tmp_path):
     assert len(read_graph(case.with_suffix(".tflite").read_bytes())["layers"]) == 1
     replayed = run_cli("replay", case, cwd=tmp_path)
     assert replayed.returncode == 1 and "layer 1, chances" in replayed.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "absent"), [("tflm", "ai_edge_litert"), ("litert", "tflite_micro")]
+)
+def test_each_extra_works_alone(target, absent, tmp_path):
+    hidden = f"import sys\nsys.modules.update(dict.fromkeys(['tensorflow', 'keras', {absent!r}]))\n"
+    (tmp_path / "sitecustomize.py").write_text(hidden)
+    flags = ["--op", "tflite_model", "--op", "tanh", "--property", "parity", "--target", target]
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    assert run_python("-c", f"import {absent}", env=environment).returncode == 1
+    ran = run_cli(
+        "run", *flags, "--examples", 8, "--jobs", 1, "--seed", 0, cwd=tmp_path, env=environment
+    )
+    assert ran.returncode == 0 and "16 cases" in ran.stdout, ran.stdout + ran.stderr
