@@ -77,7 +77,7 @@ def test_offsets_that_wrap_are_found_only_on_request():
     assert_passes(memory("wraps_offsets_to_32_bits", examples=60))
     finding = finding_in("wraps_offsets_to_32_bits", huge_offsets=True)
     assert finding.failure.kind == "offset-overflow"
-    assert finding.stored.case.elements == 3
+    assert "so that its offsets pass 2^31" in finding.text
 
 
 @pytest.mark.slow
