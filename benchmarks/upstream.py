@@ -13,7 +13,22 @@ import opfuzz
 from opfuzz.campaign.runner import Observer
 from opfuzz.known_bugs import known_bugs
 
-BUGS = {}
+BUGS = {
+    ("roi_align", "torch"): ["torch-roi-batch-index", "torch-roi-non-finite-box"],
+    ("gelu", "torch"): ["torch-gelu-inf"],
+    ("floor_divide", "torch"): ["torch-floor-divide-half"],
+    ("attention", "torch"): ["torch-attention-nan-lost"],
+    ("max", "tf-xla"): ["tf-xla-max-nan"],
+    ("max", "onnxruntime"): ["onnxruntime-max-nan"],
+    ("conv2d", "torch"): ["torch-conv-channels-last-one-column"],
+    ("group_norm", "torch"): ["torch-group-norm-channels-last"],
+    ("grid_sample", "torch"): ["torch-grid-sample-half-index"],
+    ("avg_pool2d", "torch-compile"): ["torch-compile-avg-pool-overhang-gradient"],
+    ("floor_divide", "torch-compile"): ["torch-compile-floor-divide"],
+    ("cumsum", "tf"): ["tf-cumsum-half-accumulator"],
+    ("log_softmax", "jax"): ["jax-log-softmax-float16-gradient"],
+    ("softplus", "litert"): ["tflite-softplus-overflows"],
+}
 
 
 class Hunter(Observer):
