@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opfuzz.case import Case
-from opfuzz.dtypes import Array
+from opfuzz.dtypes import Array, cast, dtype_name
 from opfuzz.op import Items, KernelOp
 from opfuzz.references.ball import Ball
 from opfuzz.references.crop_and_resize import crop_and_resize
@@ -30,9 +30,27 @@ _ROI_BREAKS = (
 )
 
 
+def _least_broken(case: Case) -> Iterator[Case]:
+    """One pixel and the broken ROI, in one step: each step that crashes costs a new worker."""
+    x, rois = case.tensors["x"], case.tensors["rois"]
+    plain = {"output_size": (1, 1), "spatial_scale": 1.0}
+    case = case.with_attrs(**{k: v for k, v in plain.items() if k != case.plan["argument"]})
+    # A wild read needs an offset that is not mapped, which the index supplies in the image's place.
+    for index in (1, 2**28, -(2**28), 2**30) if case.plan["fault"] == "index" else (0,):
+        row = np.zeros((1,) * (rois.ndim - 1) + rois.shape[-1:])
+        row.flat[:1] = index
+        if len(bad := np.argwhere(~np.isfinite(rois))):
+            row[..., bad[0][-1]] = rois[tuple(bad[0])]
+        yield case.with_tensors(
+            x=np.zeros((1,) * x.ndim, x.dtype), rois=cast(row, dtype_name(rois))
+        )
+
+
 def _smaller_rois(case: Case) -> Iterator[Case]:
     """Changes to the image that the boxes must follow."""
     x, rois, scale = case.tensors["x"], case.tensors["rois"], case.attrs["spatial_scale"]
+    if "fault" in case.plan and x.size + rois.size > 6:
+        yield from _least_broken(case)
     if x.ndim != 4 or rois.shape[1:] != (5,) or not len(rois):
         return
 
@@ -41,11 +59,6 @@ def _smaller_rois(case: Case) -> Iterator[Case]:
             changed = rois.astype(np.float64) * np.asarray(factors) - np.asarray(shifts)
             return case.with_tensors(x=image.copy(), rois=changed.astype(rois.dtype))
 
-    if case.plan.get("fault") == "index" and x.size > 1:
-        # A wild read needs a large offset, which the index can supply in the image's place.
-        yield moved(
-            x[:1, :1, :1, :1], (2**28 / max(abs(rois[:, 0].astype(float)).max(), 1), 0, 0, 0, 0)
-        )
     if len(x) > 1:
         yield from (moved(x[n : n + 1], (0, 1, 1, 1, 1)) for n in range(min(len(x), 5)))
     if scale != 1:
