@@ -77,7 +77,11 @@ def _items(bench: Bench, case: Case, setup: Setup) -> list[tuple[Case, Expected]
         try:
             expected = bench.expect(item)
             right = not any(judge(main, main.run(item), expected) for main in benches)
-        except (InvalidCall, Unsupported, BadReference, TargetFailed):
+        except TargetFailed:
+            right = False
+        except (InvalidCall, Unsupported, BadReference):
+            if not items:
+                raise
             right = False
         if not (right or items):
             raise Unsupported("the call fails in a main process too, which is for parity to report")
