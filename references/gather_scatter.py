@@ -35,6 +35,6 @@ def _places(x: Ball | Array, index: Array, axis: int) -> Array:
     fits = all(index.shape[a] <= x.shape[a] for a in range(x.ndim) if a != axis % x.ndim)
     require(fits, "index must be no larger than x, except along axis")
     require(bool(((index >= 0) & (index < x.shape[axis])).all()), "each index must lie within x")
-    coordinates = list(np.indices(index.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(index.shape, sparse=True))
     coordinates[axis] = index
     return np.arange(x.size).reshape(x.shape)[tuple(coordinates)]

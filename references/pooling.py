@@ -41,7 +41,8 @@ def avg_pool2d(
     pixels = x.reshape((*x.shape[:2], x.shape[2] * x.shape[3]))
     # A kernel may divide each term, so even whole numbers are rounded.
     sums = pixels.rearranged(lambda values: read(values, table, 2)).sum(-1, exact_if_whole=False)
-    return (sums / (counted != OUTSIDE).sum(-1)).reshape((*x.shape[:2], *size))
+    counts: Array = (counted != OUTSIDE).sum(-1)
+    return (sums / counts).reshape((*x.shape[:2], *size))
 
 
 def _windows(
