@@ -25,8 +25,14 @@ def rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
 @binds(conventions=["float32 attributes"])
 def group_norm(x: Tensor, weight: Tensor, bias: Tensor, *, num_groups: int, eps: float) -> Tensor:
     # The statistics are float32 unless stash_type says otherwise; 11 is ONNX's float64.
-    options = {"num_groups": num_groups, "epsilon": eps, "stash_type": 11 if x.itemsize == 8 else 1}
-    return run_node("GroupNormalization", [x, weight, bias], **options)
+    stash = 11 if x.itemsize == 8 else 1
+    return run_node(
+        "GroupNormalization",
+        [x, weight, bias],
+        num_groups=num_groups,
+        epsilon=eps,
+        stash_type=stash,
+    )
 
 
 @binds(conventions=["float32 attributes"])
