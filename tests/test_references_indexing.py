@@ -37,6 +37,8 @@ def test_pad():
         pairs[slice(None) if axes is None else axes] = widths.reshape(2, -1).T
         if (x.shape + np.minimum(pairs, 0).sum(1) < 0).any():
             return None  # ONNX may crop its own padding
+        if mode != "constant" and pairs.min() < 0:
+            return None  # and crops in every mode
         pad = pairs[::-1].ravel().tolist()
         # These modes want a leading axis that is not padded.
         if mode != "constant" and pairs[0].any():
