@@ -3,7 +3,7 @@
 import numpy as np
 
 from opfuzz.dtypes import HALVES, Array, float_format
-from opfuzz.references.ball import Ball
+from opfuzz.references.ball import Ball, Parents
 from opfuzz.references.rules import require_axis, require_floats
 
 # exp of anything below this is zero in every format.
@@ -30,7 +30,7 @@ def log_softmax(x: Ball, *, axis: int) -> Ball:
     require_axis(x, axis)
     lowered = shifted(x, axis)
     result = lowered - _log(_total(_powers(x, lowered, axis), axis), 0.0)
-    return result.undecided_where(_beside_infinity(x, axis))
+    return _from_probabilities(result, x, axis).undecided_where(_beside_infinity(x, axis))
 
 
 def logsumexp(x: Ball, *, axis: int, keepdims: bool) -> Ball:
@@ -39,7 +39,7 @@ def logsumexp(x: Ball, *, axis: int, keepdims: bool) -> Ball:
     top = x.max(axis, keepdims=True).mid
     result = _log(_total(_powers(x, shifted(x, axis), axis), axis), top) + x.exact(top)
     # An infinite maximum is the answer itself, and an empty sum is 0.
-    result = result.where(~np.isinf(top), top)
+    result = _from_probabilities(result, x, axis).where(~np.isinf(top), top)
     return result if keepdims else result.reshape(top.squeeze(axis).shape)
 
 
@@ -75,6 +75,17 @@ def _log(total: Ball, shift: Array | float) -> Ball:
         return inverse.widened(inverse.magnitude * np.expm1(error))
 
     return total.apply(np.log, derivative)
+
+
+def _from_probabilities(result: Ball, x: Ball, axis: int) -> Ball:
+    """Those powers are probabilities, which may underflow before the gradient's sum scales them."""
+
+    def underflow(g: Ball) -> Ball:
+        error = g.sum(axis, keepdims=True).magnitude * x.arithmetic.underflow
+        return Ball(np.zeros(x.shape), error, x.arithmetic)
+
+    parents: Parents = [(result, lambda g: g), (x, underflow)]
+    return Ball(result.mid, result.rad, result.arithmetic, parents, limit=result.limit)
 
 
 def _beside_infinity(x: Ball, axis: int) -> Array:
