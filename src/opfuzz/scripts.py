@@ -84,10 +84,10 @@ def assertion(failure: Failure) -> str:
         return f"assert list(got.shape) == {facts['expected']!r}, got.shape\n"
     if failure.kind == "wrong-dtype":
         return f"assert str(got.dtype).count({facts['expected']!r}), got.dtype\n"
-    if "objection" in facts:
-        wrong = array_literal(failure.evidence["got"])
+    if "objection" in facts and failure.evidence:
         right = array_literal(failure.evidence["expected"])
-        return f"wrong, right = {wrong}, {right}\nassert not np.array_equal(got, wrong), right\n"
+        comment = "# Where there are ties, another answer may be right too."
+        return f"{comment}\nnp.testing.assert_array_equal(got, {right})\n"
     if "index" not in facts:
         return "print(got)\n"
     convert = "float" if isinstance(facts["expected"], float) else "int"
