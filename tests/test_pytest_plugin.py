@@ -21,6 +21,7 @@ def pytest_in(folder, *arguments, env=LOCAL):
 
 def test_one_line_makes_a_test_for_each_cell(tmp_path):
     needs("xdist")
+    write(tmp_path / "pyproject.toml", "[tool.opfuzz]\nexamples = 300")
     write(tmp_path / "test_mine.py", TEST_FILE)
     flags = ["-k", "parity or purity", "-n2", "--hypothesis-profile=opfuzz-ci"]
     output = pytest_in(tmp_path, *flags)
@@ -30,6 +31,7 @@ def test_one_line_makes_a_test_for_each_cell(tmp_path):
 
 def test_the_last_failure_is_tried_first(tmp_path):
     file = write(tmp_path / "test_mine.py", TEST_FILE)
+    write(tmp_path / "pyproject.toml", "[tool.opfuzz]\nexamples = 1000")
     assert "1 failed" in pytest_in(tmp_path, "-k", "parity", "--hypothesis-seed=0")
     write(tmp_path / "pyproject.toml", "[tool.opfuzz]\nexamples = 1")
     assert "1 failed" in pytest_in(tmp_path, "-k", "parity")

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -20,22 +19,36 @@ INTEGERS = ("int32", "int64", "int16", "int8", "uint8")
 NUMBERS = (*FLOATS, *INTEGERS)
 ALL = (*NUMBERS, "bool")
 
-_BY_NAME = {
-    name: np.dtype(getattr(ml_dtypes, name, name))
-    for name in (*ALL, *FLOAT8S, "uint16", "uint32", "uint64")
-}
-_NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+_NOT_NUMPYS = ("bfloat16", *FLOAT8S)
+_NAMES = (*ALL, *FLOAT8S, "uint16", "uint32", "uint64")
 
 
+def check_dtype(name: str) -> None:
+    if name not in _NAMES:
+        raise unknown_name("dtype", name, _NAMES)
+
+
+@cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name not in _BY_NAME:
-        raise unknown_name("dtype", name, _BY_NAME)
-    return _BY_NAME[name]
+    check_dtype(name)
+    return np.dtype(getattr(_ml_dtypes(), name) if name in _NOT_NUMPYS else name)
+
+
+def _ml_dtypes() -> Any:
+    """Imported on first use, since it takes longer than NumPy and Hypothesis together."""
+    import ml_dtypes
+
+    return ml_dtypes
 
 
 def dtype_name(values: Array) -> str:
+    return _name_of(values.dtype)
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
     # `dtype.name` is rebuilt in Python on each access, which shows in profiles.
-    return _NAMES.get(values.dtype) or values.dtype.name
+    return dtype.name
 
 
 def is_float(name: str) -> bool:
@@ -59,7 +72,7 @@ class FloatFormat:
 
 @cache
 def float_format(name: str) -> FloatFormat:
-    info = ml_dtypes.finfo(numpy_dtype(name))
+    info = (_ml_dtypes() if name in _NOT_NUMPYS else np).finfo(numpy_dtype(name))
     return FloatFormat(
         float(info.eps) / 2,
         float(info.max),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opfuzz.case import Case
-from opfuzz.dtypes import dtype_name, is_float, numpy_dtype
+from opfuzz.dtypes import check_dtype, dtype_name, is_float
 from opfuzz.errors import OpfuzzError
 from opfuzz.kernels import convention, spec
 from opfuzz.kernels.frameworks import base_target
@@ -166,7 +166,7 @@ def _dtype_names(dtypes: Any) -> list[str]:
     if not names:
         raise OpfuzzError("a list of dtypes is empty")
     for name in names:
-        numpy_dtype(name)
+        check_dtype(name)
     return names
 
 

@@ -35,7 +35,7 @@ class KnownBug:
 
     def covers(self, op: str, target: str, property_name: str) -> bool:
         in_scope = not self.property or property_name in self.property
-        return op in self.op and target in self.target and in_scope
+        return (op in self.op or "*" in self.op) and target in self.target and in_scope
 
     def explains(self, case: Case, failure: Failure | None) -> bool:
         """With no failure: whether the case alone meets the predicate."""

@@ -49,7 +49,7 @@ class WorkerPool:
         python = self.settings.python.get(target.name)
         key = (target.label, target.source, python, role)
         runtime = [target.runtime.partition(":")[0]] if isinstance(target.runtime, str) else []
-        modules = self._modules.setdefault(key, [*runtime, *target.preload])
+        modules = self._modules.setdefault(key, [*runtime, *target.preload, *_half_types(target)])
         worker = self._workers.pop(key, None) or Worker(
             target,
             self.settings,
@@ -85,6 +85,13 @@ class WorkerPool:
             self._workers.popitem()[1].close()
         while self._launchers:
             self._launchers.popitem()[1].close()
+
+
+def _half_types(target: Target) -> list[str]:
+    """ml_dtypes is slow to import, so it goes into the template, if any case may need it."""
+    listed = [binding.dtypes or ["bfloat16"] for binding in target.bindings.values()]
+    needed = target.own_op or any(d.startswith(("bfloat", "float8")) for ds in listed for d in ds)
+    return ["ml_dtypes"] if needed else []
 
 
 @cache
