@@ -6,10 +6,12 @@ import pytest
 
 from opfuzz import casefile
 from opfuzz.case import Case
+from opfuzz.catalogue import catalogue
 from opfuzz.errors import OpfuzzError
 from opfuzz.failure import Failure
 from opfuzz.known_bugs import SHIPPED, known_bugs
 from opfuzz.known_bugs.predicate import holds
+from opfuzz.op import KernelOp
 from opfuzz.targets import built_in_targets
 from support import ROOT, new_findings, run_cli, search, write
 
@@ -86,3 +88,13 @@ def test_a_bug_that_no_longer_shows_is_reported(tmp_path):
 def test_a_misspelt_key_names_the_nearest(tmp_path):
     with pytest.raises(OpfuzzError, match="nearest is 'reason'"):
         known_bugs(own_bug(tmp_path, key="raeson"))
+
+
+@pytest.mark.parametrize("bug", known_bugs(), ids=lambda bug: bug.id)
+def test_a_shipped_case_is_still_a_valid_call(bug):
+    stored = casefile.load(Path(bug.case))
+    op = catalogue()[stored.case.op]
+    if isinstance(op, KernelOp) and stored.property != "errors":
+        op.check_signature(stored.case)
+        op.check_valid(stored.case)
+    assert "site-packages" not in Path(bug.case).read_text()
