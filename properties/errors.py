@@ -94,7 +94,10 @@ def _break_one_argument(bench: Bench, case: Case, rng: Generator) -> Case | None
 def _refuses(op: Op, target: Target) -> str | None:
     if not (isinstance(op, KernelOp) and op.breaks):
         return "the op has no invalid calls"
-    return None if target.bindings[op.name].validates else "the kernel does not say validates=True"
+    if target.bindings[op.name].validates:
+        return None
+    own = "the kernel does not say validates=True"
+    return own if target.keywords else "the target is not given invalid calls of this op"
 
 
 PROPERTIES = [

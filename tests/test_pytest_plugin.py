@@ -30,13 +30,13 @@ def test_one_line_makes_a_test_for_each_cell(tmp_path):
 
 
 def test_the_last_failure_is_tried_first(tmp_path):
-    file = write(tmp_path / "test_mine.py", TEST_FILE)
+    # A first drawn case is never this long, so with one example only a stored case can fail.
+    write(tmp_path / "test_mine.py", TEST_FILE.replace("BLOCK = 128", "BLOCK = 300"))
     write(tmp_path / "pyproject.toml", "[tool.opfuzz]\nexamples = 1000")
     assert "1 failed" in pytest_in(tmp_path, "-k", "parity", "--hypothesis-seed=0")
     write(tmp_path / "pyproject.toml", "[tool.opfuzz]\nexamples = 1")
     assert "1 failed" in pytest_in(tmp_path, "-k", "parity")
     shutil.rmtree(tmp_path / ".hypothesis")
-    file.write_text(TEST_FILE)
     assert "1 passed" in pytest_in(tmp_path, "-k", "parity", "--hypothesis-seed=0")
 
 

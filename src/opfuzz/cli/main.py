@@ -108,7 +108,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         positional += rest
     module, _, function = arguments.pop("handler").partition(":")
     del arguments["command"]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI runners and schedulers send it
+    # Schedulers send SIGTERM, and a shell starts a background job with SIGINT ignored.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         if arguments.get("python"):
             arguments["python"] = pairs("--python", arguments["python"])
