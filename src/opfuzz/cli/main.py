@@ -77,6 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
     doctor = command("doctor", "doctor:doctor", "check which runtimes and devices work here")
 
     for sub in (run, replay):
+        sub.add_argument("--timeout", metavar="5s", help="time without progress that makes a hang")
         sub.add_argument("--json", metavar="FILE", help="write the results as JSON")
         sub.add_argument(
             "--no-known",
