@@ -1,4 +1,5 @@
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -98,3 +99,8 @@ def test_a_shipped_case_is_still_a_valid_call(bug):
         op.check_signature(stored.case)
         op.check_valid(stored.case)
     assert "site-packages" not in Path(bug.case).read_text()
+
+
+def test_the_ledger_is_up_to_date():
+    ledger = runpy.run_path(str(ROOT / "benchmarks/ledger.py"))
+    assert ledger["LEDGER"].read_text() == ledger["ledger"](), "run benchmarks/ledger.py"
