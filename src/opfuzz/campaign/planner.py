@@ -15,7 +15,7 @@ from opfuzz.settings import Settings
 _FIRST_LOOK_SECONDS = 0.2
 _LONGEST_SLICE_SECONDS = 5.0
 # Most bugs are wrong values on some shape; a kernel that is impure is so on nearly every case.
-_PRIORS = {"parity": 3, "gradient": 2, "purity": 0.3, "determinism": 0.5}
+_PRIORS = {"parity": 3, "layout": 2, "gradient": 2, "batch": 0.6, "determinism": 0.5, "purity": 0.3}
 _CLASSES_PER_FINDING = 20
 # So many causes on one op and target are one broken kernel, and more would only fill the disk.
 _MOST_CAUSES = 25
