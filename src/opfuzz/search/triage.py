@@ -14,8 +14,9 @@ from opfuzz.search.traits import traits
 from opfuzz.search.trial import STALLS, Trial
 from opfuzz.worker.pool import OutOfTime
 
-# While a stall is shrunk, a tenth of the limits is waited for; the result is confirmed at twice.
-HASTY, PATIENT = 0.1, 2.0
+# Shares of the limits on time and memory: while a stall is shrunk, and for its two confirmations.
+HASTY, WARY, PATIENT = 0.1, 0.3, 2.0
+_TINY = 200
 _SHRINK_SECONDS = 60
 _MOST_REPEATS, _REPEAT_SECONDS = 600, 5
 
@@ -153,11 +154,15 @@ class Triage:
             shrinker.run(self._shrink_seconds() * 0.6, self._is_on_record)
         if self._is_on_record(shrinker.case, shrinker.failure):
             return Confirmed(shrinker.case, shrinker.failure)
-        # When time is short, a small case is past doubt at the ordinary limits.
-        bench = self._trial.bench
-        needed = PATIENT * (bench.settings.timeout or bench.target.timeout) + 2
-        hurried = bench.pool.deadline - time.monotonic() < needed and shrinker.case.elements < 2000
-        with worker.scaled_limits(1 if hurried else PATIENT):
-            self._trial.afresh()
-            again = self._again(shrinker.case, shrinker.failure)
-        return Confirmed(shrinker.case, again, shrunk=shrinker.finished) if again else None
+        small, seen = shrinker.case, None
+        try:
+            for patience in (WARY, PATIENT):
+                with worker.scaled_limits(patience):
+                    self._trial.afresh()
+                    if (seen := self._again(small, shrinker.failure)) is None:
+                        return None
+        except OutOfTime:
+            # A tiny case that stalls for three times the hasty limit is not merely slow.
+            if seen is None or not (shrinker.finished or small.elements <= _TINY):
+                raise
+        return Confirmed(small, seen, shrunk=shrinker.finished) if seen else None
