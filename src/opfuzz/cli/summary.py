@@ -109,7 +109,8 @@ def _not_covered(results: Results) -> Iterator[str]:
 def _warnings(results: Results) -> Iterator[str]:
     for cell in results.cells.values():
         weak = cell.counts["weak:undecided"] + cell.counts["weak:zeros would pass"]
-        if cell.cell.property == "parity" and cell.cases >= 40 and weak > cell.cases / 2:
+        enough = 40 if cell.cell.source else 300  # a compiled target spends 24 on one shape
+        if cell.cell.property == "parity" and cell.cases >= enough and weak > cell.cases / 2:
             yield (
                 f"warning: {cell.cell} tested little: an output of zeros would have passed "
                 f"{weak} of its {cell.cases} cases"
