@@ -48,7 +48,8 @@ def baseline(op, count):
         if op == "roi_align":  # random numbers are no boxes
             tensors[1] = torch.from_numpy(recipe.build(np.random.default_rng(seed)).tensors["rois"])
         started = time.process_time()
-        with contextlib.suppress(AssertionError, RuntimeError):
+        # Only its speed matters here; its false alarms and torchvision's inverted boxes do not.
+        with contextlib.suppress(AssertionError, ValueError):
             got = kernel(*tensors, **recipe.attrs)
             kernel_seconds += time.process_time() - started
             expected = kernel(*(t.double() for t in tensors), **recipe.attrs)
