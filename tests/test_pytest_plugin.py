@@ -30,8 +30,8 @@ def test_one_line_makes_a_test_for_each_cell(tmp_path):
 
 
 def test_the_last_failure_is_tried_first(tmp_path):
-    # A first drawn case is never this long, so with one example only a stored case can fail.
-    write(tmp_path / "test_mine.py", TEST_FILE.replace("BLOCK = 128", "BLOCK = 300"))
+    # Sizes ramp up from 512 elements, so with one example a stored case is what fails.
+    write(tmp_path / "test_mine.py", TEST_FILE.replace("BLOCK = 128", "BLOCK = 512"))
     write(tmp_path / "pyproject.toml", "[tool.opfuzz]\nexamples = 1000")
     assert "1 failed" in pytest_in(tmp_path, "-k", "parity", "--hypothesis-seed=0")
     write(tmp_path / "pyproject.toml", "[tool.opfuzz]\nexamples = 1")
