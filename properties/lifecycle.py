@@ -14,7 +14,7 @@ from opfuzz.properties.base import Property
 from opfuzz.properties.compare import difference
 from opfuzz.properties.interpreter_promises import Promises, Step
 from opfuzz.properties.model_parity import Run, judged_run, parity_script
-from opfuzz.scripts import source_of
+from opfuzz.source import source_of
 from opfuzz.strategies.interpreter_calls import FEEDS, call_sequences
 from opfuzz.targets.tflite import is_micro
 from opfuzz.targets.tflite.model import Model, model_of

@@ -13,7 +13,7 @@ from opfuzz.errors import Unsupported, require
 from opfuzz.failure import Failure, TargetFailed
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import difference, output_name
-from opfuzz.scripts import source_of
+from opfuzz.source import source_of
 from opfuzz.strategies.values import Generator, choose
 from opfuzz.targets.tflite import is_micro
 from opfuzz.targets.tflite.misuse import LITERT, MICRO, MOST_AMOUNT, Misuse, Misuses

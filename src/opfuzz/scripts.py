@@ -14,7 +14,7 @@ from opfuzz.dtypes import Array, dtype_name, is_float
 from opfuzz.failure import Failure
 from opfuzz.layout import Layout, geometry
 from opfuzz.registry import package_root
-from opfuzz.source import source_of as source_of
+from opfuzz.source import source_of
 from opfuzz.targets.torch import autotune
 
 _STORAGE = """
