@@ -78,7 +78,12 @@ def _normalise(
     reach = (size + 1) * (scale.magnitude + 1) * (weight.magnitude + 1)
     overflows = ~(reach <= x.arithmetic.sum_limit) & ~result.surely_nan
     flushed = np.where(overflows, 0, reach) * float_format(x.arithmetic.accumulator).smallest_normal
-    return result.widened(flushed).undecided_where(overflows)
+    result = result.widened(flushed).undecided_where(overflows)
+    if x.is_ordinary:
+        return result
+    # In that order scale * weight may underflow to zero, which makes NaN of an infinite x.
+    vanishes = (scale * weight).maybe_zero
+    return result.undecided_where(np.isinf(x.mid) & vanishes & ~result.surely_nan)
 
 
 def _inverse_deviation(variance: Ball, eps: float) -> Ball:

@@ -80,3 +80,17 @@ def test_sort_lets_nan_lie_anywhere_but_keeps_the_numbers_in_order():
     objection = expected("sort", x, axis=0, descending=False).objection
     for order, right in ([2, 0, 1], True), ([1, 2, 0], True), ([0, 1, 2], False):
         assert (objection([x[order], np.array(order)]) is None) == right
+
+
+def test_an_infinity_is_free_only_where_its_factor_may_underflow():
+    zeros, tiny = np.zeros(2, np.float32), np.finfo(np.float32).smallest_normal
+    tensors = {
+        "x": np.full((1, 2), -np.inf, np.float32),
+        "mean": zeros,
+        "var": zeros + 3,
+        "weight": np.array([tiny, 1e-30], np.float32),
+        "bias": zeros,
+    }
+    case = Case("batch_norm", tensors, {"training": False, "eps": 1.0})
+    (out,) = catalogue()["batch_norm"].evaluate(case)
+    assert out.ball.rad.tolist() == [[np.inf, 0]]
