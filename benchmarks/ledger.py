@@ -1,29 +1,23 @@
 """The ledger of real bugs, docs/findings.md, from the known-bug files.
 
 python benchmarks/ledger.py                 writes it
-python benchmarks/ledger.py --scripts DIR   replays each bug, writes its stand-alone script
-                                            there, and runs that with opfuzz out of reach
+python benchmarks/ledger.py --scripts DIR   writes each bug's stand-alone script there, runs it with
+                                            opfuzz out of reach, and exits with 1 unless all show
 """
 
 import argparse
 import re
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
-import opfuzz
 from opfuzz import casefile
 from opfuzz.catalogue import catalogue
 from opfuzz.known_bugs import known_bugs
 from opfuzz.render import describe_case, printable
+from opfuzz.settings import load_settings
 from opfuzz.targets import built_in_targets
 
 LEDGER = Path(__file__).parent.parent / "docs/findings.md"
-WITHOUT_OPFUZZ = (
-    "import runpy, sys; sys.modules['opfuzz'] = None; sys.argv.pop(0); "
-    "runpy.run_path(sys.argv[0], run_name='__main__')"
-)
 INTRODUCTION = """# Real bugs that opfuzz has found
 
 {count} causes: {by_runtime}. Each is counted once, under the runtime of its case file. They were
@@ -31,7 +25,7 @@ found on CPUs and triaged by models; the libraries' makers have not reviewed thi
 found" means only that none was matched to it.
 
 `python benchmarks/ledger.py` writes this page from the [known-bug files](known-bugs.md), and with
-`--scripts DIR` writes and runs each bug's stand-alone script.
+`--scripts DIR` [confirms](known-bugs.md#confirming-the-shipped-bugs) each bug without opfuzz.
 """
 
 
@@ -84,30 +78,28 @@ def ledger():
     return "\n".join(parts)
 
 
-def confirm(folder, words):
-    folder.mkdir(parents=True, exist_ok=True)
-    outcomes = Counter()
-    bugs = [bug for bug in known_bugs() if not bug.avoid and all(w in bug.id for w in words)]
-    for bug, replayed in zip(bugs, opfuzz.replay(*(bug.case for bug in bugs)), strict=True):
-        outcome, detail = f"replay {replayed.status}", ""
-        if replayed.finding and replayed.finding.script:
-            script = folder / f"{bug.id}.py"
-            script.write_text(replayed.finding.script)
-            command = [sys.executable, "-c", WITHOUT_OPFUZZ, script]
-            done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-            outcome = "script fails" if done.returncode else "script passes"
-            detail = done.stderr.strip().rpartition("\n")[2][:80] if done.returncode > 0 else ""
-        outcomes[outcome] += 1
-        print(f"{bug.id:44}{outcome:16}{printable(detail)}", flush=True)
-    print(dict(outcomes))
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--scripts", type=Path, metavar="DIR")
+    parser.add_argument("--python", action="append", default=[], metavar="TARGET=PATH")
+    parser.add_argument("words", nargs="*", help="only the bugs whose ids hold these")
+    options = parser.parse_args()
+    if not options.scripts:
+        LEDGER.write_text(ledger())
+        return
+    from bug_scripts import confirm_all
+
+    bugs = [bug for bug in known_bugs() if all(word in bug.id for word in options.words)]
+    if not bugs:
+        parser.error("no bug's id holds those words")
+    if not all("=" in pair for pair in options.python):
+        parser.error("--python takes TARGET=PATH")
+    settings = load_settings(python=dict(pair.split("=", 1) for pair in options.python))
+    if not confirm_all(bugs, options.scripts, settings):
+        raise SystemExit(1)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scripts", type=Path)
-    parser.add_argument("words", nargs="*", help="only the bugs whose ids hold these")
-    options = parser.parse_args()
-    if options.scripts:
-        confirm(options.scripts, options.words)
-    else:
-        LEDGER.write_text(ledger())
+    main()

@@ -17,6 +17,9 @@ from opfuzz.registry import package_root
 from opfuzz.source import source_of
 from opfuzz.targets.torch import autotune
 
+ACCEPTED = "the invalid call raised nothing"
+_MOST_PRINTED = 200
+
 _STORAGE = """
 def storage(values, strides, offset):
     if not strides:
@@ -41,8 +44,24 @@ sys.path.insert(0, {root!r})
 kernel = importlib.import_module({module!r}).{name}
 """
 
+# Some hangs are races, which one call seldom loses.
+_HANG = """
+import faulthandler, time
+
+end = time.monotonic() + 60
+while time.monotonic() < end:
+    faulthandler.dump_traceback_later({seconds}, exit=True)
+    try:
+        outputs({call})
+    except Exception:
+        pass  # a call that raises has at least returned
+faulthandler.cancel_dump_traceback_later()
+"""
+
 
 def forward_script(bench: Bench, case: Case, failure: Failure) -> str | None:
+    if failure.kind == "hang":
+        return _hang_script(bench, case, failure, "call(inputs)")
     if failure.kind == "accepted-invalid" or "fault" in case.plan:
         body = """
 try:
@@ -53,7 +72,7 @@ else:
     print(result)
 """
         if failure.kind == "accepted-invalid":
-            body += '    raise SystemExit("the invalid call raised nothing")\n'
+            body += f"    raise SystemExit({ACCEPTED!r})\n"
         return program(bench, failure, body, inputs=case)
     position = int(failure.facts.get("output", "out").removeprefix("out") or 0)
     raw = f"result = call(inputs)\ngot = outputs(result)[{position}]\n"
@@ -73,8 +92,21 @@ def gradient_script(
     positions = [list(case.tensors).index(name) for name in names]
     name = failure.facts.get("output", "").removeprefix("grad_") or names[0]
     seeds = ", ".join(_tensor(c, Layout(layout) if layout and c.ndim else None) for c in cotangents)
-    body = f"got = host(gradients(inputs, {positions}, [{seeds}])[{names.index(name)}])\n"
+    call = f"gradients(inputs, {positions}, [{seeds}])"
+    if failure.kind == "hang":
+        return _hang_script(bench, case, failure, call)
+    body = f"got = host({call}[{names.index(name)}])\n"
     return program(bench, failure, body + assertion(failure), inputs=case)
+
+
+def _hang_script(bench: Bench, case: Case, failure: Failure, call: str) -> str | None:
+    seconds = 4 * (bench.settings.timeout or bench.target.timeout)
+    return program(bench, failure, _HANG.format(seconds=seconds, call=call), inputs=case)
+
+
+def printed_answer(got: Array) -> str:
+    """The line that a script prints for an output that has several right answers."""
+    return f"got {got.astype(float).ravel()[:_MOST_PRINTED].tolist()}"
 
 
 def assertion(failure: Failure) -> str:
@@ -86,8 +118,11 @@ def assertion(failure: Failure) -> str:
         return f"assert str(got.dtype).count({facts['expected']!r}), got.dtype\n"
     if "objection" in facts and failure.evidence:
         right = array_literal(failure.evidence["expected"])
-        comment = "# Where there are ties, another answer may be right too."
-        return f"{comment}\nnp.testing.assert_array_equal(got, {right})\n"
+        return (
+            f"print('got', got.astype(float).ravel()[:{_MOST_PRINTED}].tolist())\n"
+            "# Where there are ties, another answer may be right too.\n"
+            f"np.testing.assert_array_equal(got, {right})\n"
+        )
     if "index" not in facts:
         return "print(got)\n"
     convert = "float" if isinstance(facts["expected"], float) else "int"

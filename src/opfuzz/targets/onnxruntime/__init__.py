@@ -3,10 +3,14 @@
 from opfuzz.target import Target
 
 _SCRIPT = """
-OPTIONS.update(threads=THREADS, device=DEVICE or "cpu")
+import multiprocessing
+
 tensor = host = np.asarray
 
 def call(tensors):
+    # A DataLoader's worker has one thread, so it drops the parent's session for one of its own.
+    threads = 1 if multiprocessing.parent_process() else THREADS
+    OPTIONS.update(threads=threads, device=DEVICE or "cpu")
     return kernel(*tensors, **ATTRS)
 """
 

@@ -1,0 +1,99 @@
+"""Confirming known bugs without opfuzz, for `ledger.py --scripts`."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from opfuzz import casefile
+from opfuzz.environment import cpu_features
+from opfuzz.failure import gist
+from opfuzz.render import printable
+from opfuzz.scripts import ACCEPTED, printed_answer
+from opfuzz.search.cells import why_unavailable
+from opfuzz.search.slice import Cell
+from opfuzz.search.trial import Trial
+from opfuzz.targets import built_in_targets
+from opfuzz.worker.pool import shared_pool
+from opfuzz.worker.watchdog import Watchdog
+
+WITHOUT_OPFUZZ = (
+    "import runpy, sys; sys.modules['opfuzz'] = None; sys.argv.pop(0); "
+    "runpy.run_path(sys.argv[0], run_name='__main__')"
+)
+STUCK_SECONDS = 150
+CONFIRMED, OTHER_CPU = "confirmed", "needs another CPU"
+
+
+def run_capped(python, script, megabytes):
+    """How it ended (passed, failed, crash, hang or out-of-memory), and what it printed."""
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        command = [python, "-u", "-c", WITHOUT_OPFUZZ, script]
+        process = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT, cwd=script.parent)
+        watchdog, stall = Watchdog(process, STUCK_SECONDS, megabytes), None
+        while process.poll() is None and not (stall := watchdog.verdict()):
+            time.sleep(0.1)
+        if stall:
+            for member in [*process.children(recursive=True), process]:
+                member.kill()
+        code = process.wait()
+        log.seek(0)
+        ending = "passed" if code == 0 else "crash" if code < 0 else "failed"
+        return stall[0] if stall else ending, log.read()
+
+
+def shows(failure, ending, output):
+    """Whether a script ended as `failure` did, and not from a mistake of its own."""
+    if ending != "failed":
+        return ending == failure.kind
+    if failure.kind == "raised":
+        words = gist(failure.facts["text"]).split()
+        return failure.facts["exception"] in output and all(word in output for word in words)
+    if "objection" in failure.facts:
+        # The script knows only one of the right answers, so it must give the one that was judged.
+        return printed_answer(failure.evidence["got"]) in output.splitlines()
+    marks = {
+        "accepted-invalid": ACCEPTED,
+        "crash": "DataLoader worker (pid",
+        "hang": "Timeout (",
+    }
+    return marks.get(failure.kind, "\nAssertionError") in output
+
+
+def confirm(bug, folder, settings):
+    """The outcome, and a line of evidence."""
+    stored = casefile.load(Path(bug.case))
+    target = built_in_targets()[stored.target]
+    if bug.needs and bug.needs not in cpu_features():
+        return OTHER_CPU, bug.needs
+    if missing := why_unavailable(target, stored.case.op, settings):
+        return "not installed", missing
+    trial = Trial.of(Cell(stored.case.op, target.label, stored.property), shared_pool())
+    if not (source := trial.property.script(trial.bench, stored.case, stored.failure)):
+        return "no script", ""
+    script = folder / f"{bug.id}.py"
+    script.write_text(source)
+    python = settings.python.get(target.name, sys.executable)
+    ending, output = run_capped(python, script, settings.memory)
+    script.with_suffix(".log").write_text(output)
+    if shows(stored.failure, ending, output):
+        return CONFIRMED, ""
+    last_line = printable(output.strip().rpartition("\n")[2])
+    return "passes" if ending == "passed" else "fails otherwise", f"{ending}: {last_line[:100]}"
+
+
+def confirm_all(bugs, folder, settings):
+    """Whether every bug that this CPU can show was confirmed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shared_pool().begin(settings)
+    outcomes = Counter()
+    for bug in bugs:
+        outcome, detail = confirm(bug, folder.absolute(), settings)
+        outcomes[outcome] += 1
+        print(f"{bug.id:46}{outcome:19}{detail}".rstrip(), flush=True)
+    print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
+    return outcomes.keys() <= {CONFIRMED, OTHER_CPU}
