@@ -7,12 +7,13 @@ import numpy as np
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
-from opfuzz.dtypes import Array, Shape, cast, dtype_name, is_float
+from opfuzz.dtypes import Array, Shape, cast, is_float
 from opfuzz.errors import Unsupported
 from opfuzz.failure import Failure, TargetFailed
 from opfuzz.op import KernelOp, Op
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import judge, judge_tensor
+from opfuzz.properties.declared import differentiable_tensors
 from opfuzz.properties.layout import why_contiguous_only, with_drawn_layouts
 from opfuzz.references.expected import AnyOf, Bounded, differentiable_outputs
 from opfuzz.routines.calls import backward
@@ -41,17 +42,6 @@ def gradients_match_reference(bench: Bench, case: Case) -> list[Failure]:
         failure
         for name, values, gradient in zip(names, got["gradients"], wanted, strict=True)
         for failure in judge_tensor(bench, values, gradient, f"grad_{name}")
-    ]
-
-
-def differentiable_tensors(bench: Bench, case: Case) -> list[str]:
-    declared = bench.binding.differentiable
-    return [
-        name
-        for name, values in case.tensors.items()
-        if name in bench.kernel_op.differentiable
-        and is_float(dtype_name(values))
-        and (declared if isinstance(declared, bool) else name in declared)
     ]
 
 

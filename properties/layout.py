@@ -4,6 +4,7 @@ from opfuzz.bench import Bench
 from opfuzz.case import Case
 from opfuzz.op import Op
 from opfuzz.properties.base import Property
+from opfuzz.properties.declared import mutated_tensors
 from opfuzz.properties.parity import outputs_match_reference
 from opfuzz.scripts import forward_script
 from opfuzz.strategies.layouts import strided
@@ -19,7 +20,7 @@ def why_contiguous_only(op: Op, target: Target) -> str | None:
 
 def with_drawn_layouts(bench: Bench, case: Case, rng: Generator) -> Case | None:
     # Writing to elements that share memory has no right answer.
-    return strided(case, rng, fixed=tuple(bench.binding.mutates))
+    return strided(case, rng, fixed=tuple(mutated_tensors(bench, case)))
 
 
 # The reference knows nothing of layouts, so its answer is the contiguous one.

@@ -14,7 +14,8 @@ from opfuzz.failure import Failure, TargetFailed, gist
 from opfuzz.op import Op
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import identical, judge, judge_tensor
-from opfuzz.properties.gradient import cotangents_for, differentiable_tensors
+from opfuzz.properties.declared import differentiable_tensors
+from opfuzz.properties.gradient import cotangents_for
 from opfuzz.properties.layout import why_contiguous_only, with_drawn_layouts
 from opfuzz.properties.memory_scripts import guarded_script, spread_script
 from opfuzz.references.expected import Expected
@@ -48,7 +49,7 @@ class _GuardedCall:
     def __init__(self, bench: Bench, case: Case, expected: Expected) -> None:
         self._bench, self._case, self._expected = bench, case, expected
         self.poison = case.plan["poison"] if case.plan.get("poison") in POISONS else POISONS[0]
-        wanted = case.plan.get("backward") and _differentiates(bench, case)
+        wanted = case.plan.get("backward") and differentiable_tensors(bench, case)
         self.cotangents = cotangents_for(case, expected) if wanted else []
         self.names = differentiable_tensors(bench, case) if self.cotangents else []
 
@@ -166,11 +167,6 @@ def _spreadable(case: Case) -> list[tuple[str, int]]:
     ]
 
 
-def _differentiates(bench: Bench, case: Case) -> bool:
-    # Only PyTorch has both views and a backward pass.
-    return bench.target.differentiates and bool(differentiable_tensors(bench, case))
-
-
 def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
     strided = not why_contiguous_only(bench.op, bench.target)
     if strided and bench.settings.huge_offsets and rng.random() < 0.25 and _spreadable(case):
@@ -178,8 +174,8 @@ def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
     if strided and rng.random() < 0.3:
         case = with_drawn_layouts(bench, case, rng) or case
     # A built-in backward pass allocates in C++, where there are no guards.
-    plain = bench.target.source and all(np.isfinite(v).all() for v in case.tensors.values())
-    if plain and _differentiates(bench, case) and rng.random() < 0.3:
+    guardable = bench.target.source and all(np.isfinite(v).all() for v in case.tensors.values())
+    if guardable and differentiable_tensors(bench, case) and rng.random() < 0.3:
         case = case.with_plan(backward=True)
     return case.with_plan(poison=choose(rng, ("nan", *POISONS)))
 

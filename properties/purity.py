@@ -9,6 +9,7 @@ from opfuzz.errors import InvalidCall, Unsupported
 from opfuzz.failure import Failure
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import difference, output_name
+from opfuzz.properties.declared import mutated_tensors
 from opfuzz.properties.layout import why_contiguous_only, with_drawn_layouts
 from opfuzz.routines.calls import two_calls
 from opfuzz.scripts import program
@@ -21,7 +22,7 @@ def call_leaves_the_rest_alone(bench: Bench, case: Case) -> list[Failure]:
     changes = [
         difference("mutated-input", name, after, before, "before the call")
         for (name, before), after in zip(case.tensors.items(), seen["inputs"], strict=True)
-        if name not in bench.binding.mutates
+        if name not in mutated_tensors(bench, case)
     ]
     changes += [
         difference("changed-output", output_name(index), after, before, "before a later call")
@@ -56,7 +57,7 @@ def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
 
 
 def _script(bench: Bench, case: Case, failure: Failure) -> str | None:
-    watched = [i for i, name in enumerate(case.tensors) if name not in bench.binding.mutates]
+    watched = [i for i, name in enumerate(case.tensors) if name not in mutated_tensors(bench, case)]
     body = f"""
 before = [np.array(host(given)) for given in inputs]
 result = call(inputs)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import ROOT, assert_passes, needs, new_findings, run_python, search
+from support import ROOT, assert_passes, needs, new_findings, run_python, search, write
 
 BROKEN = ROOT / "tests/kernels/broken.py"
 BACKWARD = ROOT / "tests/kernels/backward_passes.py"
@@ -67,3 +67,19 @@ def test_gradient(framework):
     needs("tensorflow" if framework == "tf" else framework)
     assert_passes(search("softmax", f"right_{framework}", "gradient", source=BACKWARD, examples=24))
     assert first_finding(f"wrong_{framework}", "gradient", BACKWARD).failure.symptom == "grad_x"
+
+
+OWN_NAMES = """
+import opfuzz
+
+@opfuzz.kernel("add", mutates="total", differentiable="step")
+def adds_in_place(total, step):
+    return total.copy_(total + step) if total.shape == step.shape else total + step
+"""
+
+
+@pytest.mark.parametrize("prop", ["purity", "gradient"])
+def test_keywords_may_use_the_kernels_own_names_for_an_ops_tensors(prop, tmp_path_factory):
+    needs("torch")
+    source = write(tmp_path_factory.getbasetemp() / "own_names.py", OWN_NAMES)
+    assert_passes(search("add", "adds_in_place", prop, source=source, examples=60))

@@ -10,10 +10,11 @@ from opfuzz.case import Case
 from opfuzz.errors import BadReference, InvalidCall, Unsupported
 from opfuzz.failure import Failure, TargetFailed
 from opfuzz.properties.base import Property
+from opfuzz.properties.declared import differentiable_tensors
 from opfuzz.properties.soak.describe import render, soak_script
 from opfuzz.properties.soak.levels import Levels
 from opfuzz.properties.soak.run import Run, StepFailed
-from opfuzz.properties.soak.steps import Step, Steps, trained_names
+from opfuzz.properties.soak.steps import Step, Steps
 from opfuzz.routines import soak
 from opfuzz.strategies.edits import Edit, draw_edits, edited
 from opfuzz.strategies.histories import STEPS, History, draw_order
@@ -112,7 +113,7 @@ def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
     if case.elements > _MOST_ELEMENTS or not all(values.size for values in case.tensors.values()):
         return None
     bench.admit(case)
-    trains = bool(trained_names(bench, case)) and rng.random() < 0.6
+    trains = bool(differentiable_tensors(bench, case)) and rng.random() < 0.6
     # A target's value_sets grows with what a new shape costs it.
     most = max(160 // bench.target.value_sets, 4)
     wanted = min(choose(rng, (8, 12) if trains else (8, 16, 40)), most)

@@ -13,23 +13,13 @@ from opfuzz.case import Case
 from opfuzz.dtypes import Array, cast, dtype_name, is_float
 from opfuzz.failure import Failure
 from opfuzz.properties.compare import judge, judge_tensor
+from opfuzz.properties.declared import differentiable_tensors
 from opfuzz.properties.gradient import cotangent
 from opfuzz.references.expected import AnyOf, Bounded
 
 # Case files rely on these numbers.
 _EPISODE, _RATE, _DECAYS, _EPSILON = 3, 1 / 64, (0.9, 0.999), 1e-8
 _MOST_CACHED = 256
-
-
-def trained_names(bench: Bench, case: Case) -> list[str]:
-    declared = bench.target.differentiates and bench.binding.differentiable
-    return [
-        name
-        for name, values in case.tensors.items()
-        if name in bench.kernel_op.differentiable
-        and is_float(dtype_name(values))
-        and (declared if isinstance(declared, bool) else name in declared)
-    ]
 
 
 class Step:
@@ -43,7 +33,7 @@ class Step:
             for pattern, output in enumerate(() if isinstance(expected, AnyOf) else expected, 1)
             if trains and isinstance(output, Bounded) and is_float(output.dtype)
         ]
-        self.names = trained_names(bench, case) if self.cotangents else []
+        self.names = differentiable_tensors(bench, case) if self.cotangents else []
         self._passed = b""
 
     @property

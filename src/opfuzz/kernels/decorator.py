@@ -33,7 +33,7 @@ def kernel(
     framework: str = "torch",
     dtypes: Any = ("float32",),
     device: str | None = None,
-    differentiable: bool | Sequence[str] = False,
+    differentiable: bool | str | Sequence[str] = False,
     validates: bool = False,
     contiguous: bool = False,
     empty: bool = True,
@@ -58,6 +58,8 @@ def kernel(
     base, source = base_target(framework), inspect.stack(0)[1].filename
     own_dtypes, outputs = _dtype_names(dtypes), _listed(out)
     written = [*_listed(mutates), *outputs]
+    if isinstance(differentiable, str):
+        differentiable = [differentiable]
 
     def refuses(case: Case) -> str | None:
         tensors = case.tensors.values()
