@@ -140,6 +140,6 @@ def spread_script(bench: Bench, case: Case, failure: Failure) -> str | None:
         size=view.storage_size,
         shape=view.shape,
         strides=view.strides,
-        output=int(failure.facts.get("output", "out").removeprefix("out") or 0),
+        output=failure.output_position,
     )
     return _script(bench, case, failure, body + assertion(failure))

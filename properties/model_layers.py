@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -117,10 +118,7 @@ def _against_baseline(
             op = model.graph["layers"][position]["op"]
             bench.count(f"remark:one step from {BASELINE} in:{op} {dtype_name(got)}")
         failures += mismatches(~right, got, expected, np.full(got.shape, bound), "out")
-    return [
-        Failure(f.kind, f"{f.message} by {BASELINE}", f.symptom, f.facts, f.evidence)
-        for f in failures
-    ]
+    return [replace(f, message=f"{f.message} by {BASELINE}") for f in failures]
 
 
 def _nudged(values: Array, rng: np.random.Generator) -> Array:

@@ -125,7 +125,7 @@ def _script(bench: Bench, case: Case, failure: Failure) -> str | None:
         else "mesh.devices.item()"
         for spec in specs.values()
     ]
-    position = int(failure.facts.get("output", "out").removeprefix("out") or 0)
+    position = failure.output_position
     claim = "assert got.committed and got.devices() == set(mesh.devices.flat), got.sharding\n"
     body = f"""
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P

@@ -76,7 +76,7 @@ def loader_script(bench: Bench, items: list[Case], setup: Setup, failure: Failur
     if failure.kind == "native-error":
         main = _STDERR.format(pattern=".*".join(map(re.escape, failure.symptom.split())))
     elif "item" in failure.facts:
-        position = int(failure.facts.get("output", "out").removeprefix("out") or 0)
+        position = failure.output_position
         check = textwrap.indent(f"got = result[{position}]\n{assertion(failure)}", " " * 8)
         main += f"    if index == {failure.facts['item']}:\n{check}"
     listed = (", ".join(map(array_literal, item.tensors.values())) for item in items)

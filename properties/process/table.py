@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from opfuzz.case import Case
+from opfuzz.render import table
 from opfuzz.strategies.loaders import PLACES, STARTS, Setup
 
 _GROUP = "set-up:"
@@ -52,9 +53,7 @@ def summary(counts: dict[str, int]) -> Iterator[str]:
         reasons |= {verdict: None for verdict in seen if verdict.startswith("unsupported")}
         shown = (f"{v.partition(':')[0] if v in reasons else v} ({n})" for v, n in seen.items())
         rows.append((*row, ", ".join(shown)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for cells in rows:
-        yield "  ".join(map(str.ljust, cells, widths)).rstrip()
+    yield from table(rows)
     yield from (f"{reason}; --no-known runs these too" for reason in reasons)
     if unsafe := [row for row, seen in verdicts.items() if set(seen) != {"safe"}]:
         start, where, used = unsafe[0]

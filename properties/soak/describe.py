@@ -68,7 +68,7 @@ def soak_script(bench: Bench, case: Case, failure: Failure) -> str | None:
         for call in (edited(case, edits) for edits in history.calls)
     )
     body = _STEPS.format(calls=calls, order=list(history.order))
-    last, position = facts.get("step", 1), int(facts.get("output", "out").removeprefix("out") or 0)
+    last, position = facts.get("step", 1), failure.output_position
     if failure.kind == "leak":
         if facts["resource"] not in _GAUGES:
             return None

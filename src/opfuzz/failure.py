@@ -24,6 +24,11 @@ class Failure:
     call: Case | None = None
     """The call that failed, where a property derived it from the case. Known bugs ask about it."""
 
+    @property
+    def output_position(self) -> int:
+        """Which output of the forward pass is wrong; the first, if the facts name none."""
+        return int(self.facts.get("output", "out").removeprefix("out") or 0)
+
 
 class TargetFailed(Exception):
     """The target raised, crashed, hung or ran out of memory in the middle of a check."""

@@ -101,10 +101,10 @@ def _in_order(op: KernelOp, tensors: dict[str, Array]) -> dict[str, Array]:
         return tensors
     if all(name.startswith("arr_") for name in tensors) and len(tensors) <= len(names):
         return dict(zip(names, tensors.values(), strict=False))
-    for name in tensors.keys() - set(names):
+    if unknown := [name for name in tensors if name not in names]:
         raise OpfuzzError(
-            f"{unknown_name('tensor', name, names)} ({op.name} takes {', '.join(names)})"
+            f"{unknown_name('tensor', unknown[0], names)} ({op.name} takes {', '.join(names)})"
         )
-    for name in set(names[: len(tensors)]) - tensors.keys():
-        raise OpfuzzError(f"{op.name} also needs the tensor {name}")
+    if missing := [name for name in names[: len(tensors)] if name not in tensors]:
+        raise OpfuzzError(f"{op.name} also needs the tensor {missing[0]}")
     return {name: tensors[name] for name in names if name in tensors}

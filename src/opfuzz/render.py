@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +86,13 @@ def describe_environment(environment: Mapping[str, Any]) -> str:
     versions = ", ".join(f"{name} {v}" for name, v in environment.get("versions", {}).items())
     machine = " ".join([environment.get("platform", ""), *environment.get("cpu", ())])
     return f"{versions} on {environment.get('device', 'cpu')} ({machine})"
+
+
+def table(rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    cells = [[str(item) for item in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(item.ljust(width) for item, width in zip(row, widths, strict=True)).rstrip()
 
 
 def fenced(text: str, language: str = "") -> str:

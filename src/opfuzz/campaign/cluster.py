@@ -31,16 +31,14 @@ class Cluster:
             import distributed
         except ImportError:
             raise OpfuzzError("--scheduler needs Dask; it comes with the extra 'cluster'") from None
-        self._distributed, self._settings, self._files = distributed, settings, files
-        self._run_name = run_name
+        self._settings, self._files, self._run_name = settings, files, run_name
         self._bundle = {str(path): path.read_bytes() for path in _files_to_send(settings, files)}
         self._tasks: set[Any] = set()
         self._workers: tuple[float, list[dict[str, Any]]] = (0.0, [])
         logging.getLogger("distributed").setLevel(logging.ERROR)
         try:
-            address = settings.scheduler
             self._client = distributed.Client(
-                address, timeout=_CONNECT_SECONDS, set_as_default=False
+                settings.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False
             )
         except (OSError, ValueError) as error:
             raise OpfuzzError(f"cannot reach the scheduler {settings.scheduler}: {error}") from None
@@ -68,11 +66,10 @@ class Cluster:
         found = self._submit(SELECT_CELLS, {"settings": self._settings, "files": self._files})
         candidates: list[Candidate] = found.result()
         has_gpu = any(GPU_RESOURCE in w.get("resources", {}) for w in self._known_workers())
-        for target in {
-            c.cell.target for c in candidates if _needs_gpu(c.cell.target) and not has_gpu
-        }:
+        on_gpu = [c.cell.target for c in candidates if _needs_gpu(c.cell.target)]
+        if on_gpu and not has_gpu:
             raise OpfuzzError(
-                f'{target} needs a worker started with --resources "{GPU_RESOURCE}=1"'
+                f'{on_gpu[0]} needs a worker started with --resources "{GPU_RESOURCE}=1"'
             )
         return candidates
 
@@ -127,7 +124,8 @@ class Cluster:
 
 
 def _needs_gpu(target: str) -> bool:
-    return target.partition(":")[2] not in ("", "cpu")
+    device = target.partition(":")[2]
+    return device.partition(":")[0] not in ("", "cpu")
 
 
 def _files_to_send(settings: Settings, files: list[str]) -> Iterator[Path]:

@@ -3,10 +3,9 @@
 from typing import Any
 
 from opfuzz.catalogue import catalogue
-from opfuzz.cli.summary import table
 from opfuzz.properties import properties
 from opfuzz.registry import load_file
-from opfuzz.render import printable
+from opfuzz.render import printable, table
 from opfuzz.search.cells import ops_of, why_unavailable
 from opfuzz.settings import load_settings
 from opfuzz.target import Target

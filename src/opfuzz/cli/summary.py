@@ -5,18 +5,13 @@ from collections.abc import Iterable, Iterator
 from statistics import median_low
 
 from opfuzz.campaign.results import CellResult, Results, reached
+from opfuzz.layout import KINDS
 from opfuzz.properties import properties
-from opfuzz.render import describe_environment, short_path
+from opfuzz.render import describe_environment, short_path, table
 
 _STATUSES = ("passed", "failed", "unsupported", "unavailable", "not-run")
+_MOST_REASONS, _MOST_NOTES = 14, 20
 _SHORT_DTYPES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"))
-
-
-def table(rows: Iterable[Iterable[object]]) -> Iterator[str]:
-    cells = [[str(item) for item in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  ".join(item.ljust(width) for item, width in zip(row, widths, strict=True)).rstrip()
 
 
 def summary(results: Results) -> Iterator[str]:
@@ -54,7 +49,7 @@ def _reached(results: Results) -> Iterator[str]:
             for long, short in _SHORT_DTYPES:
                 dtypes = dtypes.replace(long, short)
             layouts = reached(counts, "layout")
-            shown = "all" if len(layouts) >= 8 else ", ".join(layouts)
+            shown = "all" if len(layouts) > len(KINDS) else ", ".join(layouts)
             used = f"{max(cell.bound_used for cell in cells):.0%}"
             rows.append([op, cases, used, dtypes, ", ".join(reached(counts, "size")), shown])
     if rows:
@@ -62,7 +57,7 @@ def _reached(results: Results) -> Iterator[str]:
 
 
 def _by_target(results: Results) -> Iterator[str]:
-    rows: list[list[object]] = [["target", "cases", *(f"{status}" for status in _STATUSES)]]
+    rows: list[list[object]] = [["target", "cases", *_STATUSES]]
     for target, cells in _grouped(results, "target").items():
         statuses = Counter(cell.status for cell in cells)
         rows.append([target, sum(c.cases for c in cells), *(statuses[s] for s in _STATUSES)])
@@ -92,16 +87,16 @@ def _not_covered(results: Results) -> Iterator[str]:
         if cell.status in ("unsupported", "unavailable"):
             reasons[cell.status, cell.reason.partition("\n")[0]].append(cell)
     ranked = sorted(reasons.items(), key=lambda item: (item[0][0] != "unavailable", -len(item[1])))
-    for (status, reason), cells in ranked[:14]:
+    for (status, reason), cells in ranked[:_MOST_REASONS]:
         targets = list(dict.fromkeys(cell.cell.target for cell in cells))
         where = ", ".join(targets[:4]) + (", ..." if len(targets) > 4 else "")
         what = f"{len(cells)} cells" if len(cells) > 1 else cells[0].cell.property
         yield f"{status}: {what} on {where}: {reason}"
-    if skipped := sum(cell.unsupported.total() for cell in results.cells.values() if cell.cases):
-        why = sum(
-            (cell.unsupported for cell in results.cells.values() if cell.cases), Counter[str]()
-        )
-        yield f"unsupported: {skipped:,} drawn cases, most because {why.most_common(1)[0][0]}"
+    if more := sum(len(cells) for _, cells in ranked[_MOST_REASONS:]):
+        yield f"{more} more cells did not run for other reasons; --json lists them"
+    why = sum((cell.unsupported for cell in results.cells.values() if cell.cases), Counter[str]())
+    if why:
+        yield f"unsupported: {why.total():,} drawn cases, most because {why.most_common(1)[0][0]}"
     if waiting := sum(cell.status == "not-run" for cell in results.cells.values()):
         yield f"not run: {waiting} cells; give more --time, or choose with --op and --target"
 
@@ -116,7 +111,9 @@ def _warnings(results: Results) -> Iterator[str]:
                 f"{weak} of its {cell.cases} cases"
             )
     yield from _tightness(results)
-    yield from (f"note: {note}" for note in results.notes[:20])
+    yield from (f"note: {note}" for note in results.notes[:_MOST_NOTES])
+    if more := results.notes[_MOST_NOTES:]:
+        yield f"{len(more)} more notes are in the report, and in --json"
 
 
 def _tightness(results: Results) -> Iterator[str]:

@@ -175,12 +175,12 @@ def _dtype_names(dtypes: Any) -> list[str]:
 def _patterns(function: Callable[..., Any], shapes: Mapping[str, str]) -> dict[str, Pattern]:
     """In the order of the function's parameters, which `shapes` must name."""
     parameters = convention.parameter_names(function)
-    if convention.positional_names(function):
-        for name in shapes.keys() - set(parameters):
-            raise OpfuzzError(
-                f"shapes= names {name!r}, but the kernel {convention.name_of(function)} "
-                f"takes ({', '.join(parameters)})"
-            )
+    unknown = [name for name in shapes if name not in parameters]
+    if unknown and convention.positional_names(function):
+        raise OpfuzzError(
+            f"shapes= names {unknown[0]!r}, but the kernel {convention.name_of(function)} "
+            f"takes ({', '.join(parameters)})"
+        )
     order = [name for name in dict.fromkeys((*parameters, *shapes)) if name in shapes]
     return {name: parse_pattern(name, shapes[name]) for name in order}
 

@@ -67,7 +67,8 @@ def render_page(results: Results, started: str, state: str) -> str:
     for cell, result in results.cells.items():
         squares[cell.op, cell.target].cells.append(result)
     groups: dict[str, list[dict[str, Any]]] = {age: [] for age in _AGES}
-    for finding in sorted(results.findings, key=lambda finding: finding.found_at):
+    # A square links to its first finding, which must be a new one where it has any.
+    for finding in sorted(results.findings, key=lambda finding: (finding.known, finding.found_at)):
         groups[results.age(finding)].append(_card(finding))
         if square := squares.get((finding.stored.case.op, finding.stored.target or "")):
             square.findings.append(finding)
