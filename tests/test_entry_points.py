@@ -1,4 +1,4 @@
-"""The package of docs/other-runtimes.md, laid out as an installer would leave it."""
+"""The package of docs/extending.md, laid out as an installer would leave it."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import pytest
 
 from support import ROOT, run_cli, write
 
-PAGE = (ROOT / "docs" / "other-runtimes.md").read_text()
+PAGE = (ROOT / "docs" / "extending.md").read_text()
 
 
 @pytest.fixture
