@@ -88,6 +88,10 @@ def describe_environment(environment: Mapping[str, Any]) -> str:
     return f"{versions} on {environment.get('device', 'cpu')} ({machine})"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def table(rows: Iterable[Iterable[object]]) -> Iterator[str]:
     cells = [[str(item) for item in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

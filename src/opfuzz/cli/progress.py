@@ -8,6 +8,7 @@ from typing import TextIO
 from opfuzz.campaign.results import Results, full_text
 from opfuzz.campaign.runner import Observer
 from opfuzz.finding import Finding
+from opfuzz.render import counted
 
 
 class Progress(Observer):
@@ -30,7 +31,7 @@ class Progress(Observer):
             f"{results.seconds:.0f} s{f' of {seconds:.0f}' if seconds else ''}: "
             f"{results.cases:,} cases, "
             f"{sum(c.cases > 0 for c in runnable)} of {len(runnable)} cells, "
-            f"{len(results.new_findings)} new findings"
+            f"{counted(len(results.new_findings), 'new finding')}"
         )
         if self._live:
             width = shutil.get_terminal_size().columns - 1

@@ -7,7 +7,7 @@ from statistics import median_low
 from opfuzz.campaign.results import CellResult, Results, reached
 from opfuzz.layout import KINDS
 from opfuzz.properties import properties
-from opfuzz.render import describe_environment, short_path, table
+from opfuzz.render import counted, describe_environment, short_path, table
 
 _STATUSES = ("passed", "failed", "unsupported", "unavailable", "not-run")
 _MOST_REASONS, _MOST_NOTES = 14, 20
@@ -20,12 +20,13 @@ def summary(results: Results) -> Iterator[str]:
         if lines := list(section(results)):
             yield from [*lines, ""]
     statuses = Counter(cell.status for cell in results.cells.values())
+    searched = statuses["passed"] + statuses["failed"]
     new, known = len(results.new_findings), len(results.by_id) - len(results.new_findings)
     yield (
         f"{'Interrupted after ' if results.interrupted else ''}"
-        f"{results.cases:,} cases in {statuses['passed'] + statuses['failed']} cells, "
+        f"{counted(results.cases, 'case')} in {counted(searched, 'cell')}, "
         f"{results.seconds:.0f} s, seed {results.seed}: "
-        f"{new} new finding{'s' * (new != 1)}, {known} known bug{'s' * (known != 1)} seen."
+        f"{counted(new, 'new finding')}, {counted(known, 'known bug')} seen."
     )
 
 
@@ -98,7 +99,10 @@ def _not_covered(results: Results) -> Iterator[str]:
     if why:
         yield f"unsupported: {why.total():,} drawn cases, most because {why.most_common(1)[0][0]}"
     if waiting := sum(cell.status == "not-run" for cell in results.cells.values()):
-        yield f"not run: {waiting} cells; give more --time, or choose with --op and --target"
+        yield (
+            f"not run: {counted(waiting, 'cell')}; "
+            "give more --time, or choose with --op and --target"
+        )
 
 
 def _warnings(results: Results) -> Iterator[str]:
@@ -133,7 +137,8 @@ def _findings(results: Results) -> Iterator[str]:
     if known := [finding.id for finding in results.findings if finding.known]:
         yield f"known bugs seen: {', '.join(known)}"
     for finding in results.new_findings:
-        seen = f"{finding.count} times in {', '.join(finding.properties + finding.dtypes)}"
+        under = ", ".join(finding.properties + finding.dtypes)
+        seen = f"{counted(finding.count, 'time')} in {under}"
         where = f": {short_path(finding.path)}" if finding.path else ""
         yield f"{results.age(finding).upper()} {finding.text.splitlines()[0]}; seen {seen}{where}"
     yield from (f"FIXED {finding.text.splitlines()[0]}" for finding in results.fixed)
