@@ -1,5 +1,7 @@
 """Seeded draws from a strategy, outside any test."""
 
+import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -14,26 +16,43 @@ from opfuzz.strategies.recipe import Recipe
 T = TypeVar("T")
 
 
+class _Enough(BaseException):
+    """Hypothesis lets it through, where it would replay an Exception as a failure."""
+
+
 def draw_many(strategy: st.SearchStrategy[T], count: int, seed: int) -> list[T]:
-    """Up to `count` examples. The first is the strategy's simplest."""
+    """Up to `count` examples. The first is the strategy's simplest.
+
+    The others are drawn within one of Hypothesis's own examples. One example for each costs twice
+    as much, and most would be mutants of the one before: half of softmax's shapes would repeat.
+    """
     drawn: list[T] = []
+
+    @st.composite
+    def examples(draw: st.DrawFn) -> None:
+        # Hypothesis starts with the simplest of everything, and starts anew when one is full.
+        for _ in itertools.count() if draw(st.booleans()) else range(1):
+            drawn.append(draw(strategy))
+            if len(drawn) >= count:
+                raise _Enough
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
         # A CI variable or the user's own profile must not change the search.
         hypothesis.settings.get_profile("default"),
-        max_examples=count,
+        max_examples=9,  # from ten on, it keeps the early ones small
         phases=[hypothesis.Phase.generate],
         database=None,
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(strategy)
-    def collect(example: T) -> None:
-        drawn.append(example)
+    @hypothesis.given(examples())
+    def collect(_: None) -> None:
+        pass
 
-    collect()
+    with contextlib.suppress(_Enough):
+        collect()
     return drawn
 
 

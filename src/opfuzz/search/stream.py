@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 from hypothesis import strategies as st
@@ -16,6 +17,8 @@ from opfuzz.search.tuning import with_configuration
 from opfuzz.strategies.draws import draw_many
 from opfuzz.strategies.recipe import Recipe, like
 from opfuzz.strategies.values import choose
+
+T = TypeVar("T")
 
 # Hypothesis costs about a millisecond a structure. A first look needs few; a long search, many.
 _FIRST_CHUNK, _CHUNK = 12, 48
@@ -32,8 +35,8 @@ def _recipes(op: Op, dtype: str, count: int, seed: int) -> list[Recipe]:
     return _shuffled(op.recipes(dtype), count, seed)
 
 
-def _shuffled(strategy: st.SearchStrategy[Recipe], count: int, seed: int) -> list[Recipe]:
-    # Hypothesis starts small and follows each example with its mutants.
+def _shuffled(strategy: st.SearchStrategy[T], count: int, seed: int) -> list[T]:
+    # Otherwise each dtype of each cell would start with the simplest call.
     drawn = draw_many(strategy, count, seed)
     return [drawn[index] for index in np.random.default_rng(seed).permutation(len(drawn))]
 
@@ -85,9 +88,7 @@ class Stream:
         chunk, index = divmod(position, _CHUNK)
         if self._plans[0] != chunk:
             seed = _seed(self._seed, str(self._trial.cell), chunk)
-            drawn = draw_many(plans(bench.op, bench.target), _CHUNK, seed)
-            order = np.random.default_rng(seed).permutation(len(drawn))
-            self._plans = chunk, [drawn[i] for i in order]
+            self._plans = chunk, _shuffled(plans(bench.op, bench.target), _CHUNK, seed)
         return self._plans[1][index % len(self._plans[1])]
 
     def cases_at(self, position: int) -> Iterator[Case | Unsupported]:
