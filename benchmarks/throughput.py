@@ -1,39 +1,48 @@
-"""Cases per CPU-second beside a hand-written Hypothesis test, and start-up times.
+"""Cases per CPU-second beside a hand-written Hypothesis test.
 
-    python benchmarks/throughput.py [--cases 2000]
+    python benchmarks/throughput.py [--cases 6000] [OP...]
 
-Both draw float32 calls from the op's strategy. The baseline fills them with a seeded randn, and
-compares with float64 by assert_close, all in one process. opfuzz's time is that of the search and
-of its worker. The limit is the kernel alone on the baseline's inputs.
+The baseline draws a float32 call with Hypothesis, fills it with a seeded randn, and compares with
+float64 by assert_close, all in one process. opfuzz's time is that of the search and of its worker.
+They take turns in ten rounds, so that a change in the machine's speed meets both.
+
+Each case of the baseline has the shapes and attributes of one of opfuzz's. That is done twice: with
+the shapes that a plain `@given` draws from the op's strategy, and with those that opfuzz draws,
+which are larger. Each side always pays for its own way of drawing.
 """
 
 import argparse
 import contextlib
+import gc
 import os
-import subprocess
-import sys
 import tempfile
 import time
+from collections import Counter
+from unittest import mock
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import hypothesis
-import numpy as np
-import psutil
 import torch
 from hypothesis import strategies as st
+from stopwatch import children_seconds
 
+from opfuzz.bench import Bench
+from opfuzz.campaign.job_process import tune_for_search
 from opfuzz.catalogue import catalogue
+from opfuzz.properties import parity
+from opfuzz.search import stream
 from opfuzz.search.explore import run_slice
 from opfuzz.search.slice import Cell, Slice
 from opfuzz.settings import Settings
+from opfuzz.strategies.recipe import Recipe
 from opfuzz.targets.torch import TORCH
 
+ROUNDS = 10
 
-def baseline(op, count):
-    kernel, kernel_seconds, cases = TORCH.bindings[op].function, 0.0, 0
 
-    @hypothesis.seed(0)
+def plain_test(op, count, seed, body):
+    @hypothesis.seed(seed)
     @hypothesis.settings(
         max_examples=count,
         deadline=None,
@@ -41,71 +50,112 @@ def baseline(op, count):
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(catalogue()[op].recipes("float32"), st.integers(0, 2**31))
-    def test(recipe, seed):
-        nonlocal kernel_seconds, cases
-        generator = torch.Generator().manual_seed(seed)
-        tensors = [torch.randn(i.shape, generator=generator) for i in recipe.inputs.values()]
-        if op == "roi_align":  # random numbers are no boxes
-            tensors[1] = torch.from_numpy(recipe.build(np.random.default_rng(seed)).tensors["rois"])
-        started = time.process_time()
+    def test(recipe, value_seed):
+        body(recipe, value_seed)
+
+    test()
+
+
+def baseline(op, cases, seed, spent):
+    kernel, calls = TORCH.bindings[op].function, iter(cases)
+
+    def body(_, value_seed):
+        case, generator = next(calls), torch.Generator().manual_seed(value_seed)
+        tensors = [
+            torch.from_numpy(values)  # random numbers are no boxes
+            if name == "rois"
+            else torch.randn(values.shape, generator=generator)
+            for name, values in case.tensors.items()
+        ]
+        started = time.thread_time()
         # Only its speed matters here; its false alarms and torchvision's inverted boxes do not.
         with contextlib.suppress(AssertionError, ValueError):
-            got = kernel(*tensors, **recipe.attrs)
-            kernel_seconds += time.process_time() - started
-            expected = kernel(*(t.double() for t in tensors), **recipe.attrs)
+            got = kernel(*tensors, **case.attrs)
+            spent["kernel"] += time.thread_time() - started
+            expected = kernel(*(t.double() for t in tensors), **case.attrs)
             torch.testing.assert_close(got, expected.float())
-        cases += 1
 
     started = time.process_time()
-    test()
-    return cases / (time.process_time() - started), cases / kernel_seconds
+    plain_test(op, len(cases), seed, body)
+    spent["baseline"] += time.process_time() - started
 
 
-def workers_seconds():
-    children = psutil.Process().children(recursive=True)
-    return sum(sum(child.cpu_times()[:4]) for child in children)
+@contextlib.contextmanager
+def watched(spent, cases, structures):
+    """Time the search's parts, note its cases, and give it `structures` if there are any."""
+
+    def timed(owner, name, label, after=lambda result, *_: result):
+        original = getattr(owner, name)
+
+        def wrapper(*arguments, **keywords):
+            started = time.thread_time()
+            result = original(*arguments, **keywords)
+            spent[label] += time.thread_time() - started
+            return after(result, *arguments)
+
+        return mock.patch.object(owner, name, wrapper)
+
+    def replaced(drawn, *_):
+        return [structures.pop() for _ in drawn] if structures else drawn
+
+    def noted(expected, _, case):
+        cases.append(case)
+        return expected
+
+    with (
+        timed(stream, "draw_many", "drawing", replaced),
+        timed(Recipe, "build", "values"),
+        timed(Bench, "expect", "bounds", noted),
+        timed(parity, "judge", "comparing"),
+    ):
+        yield
 
 
-def with_opfuzz(op, count):
-    with tempfile.TemporaryDirectory() as root:
-        settings = Settings(root=root, regressions=root, dtypes=["float32"])
-        work = {"cell": Cell(op, "torch", "parity"), "settings": settings}
-        run_slice(Slice(**work, seed=1, examples=5))
-        own, workers = time.process_time(), workers_seconds()
-        cases = run_slice(Slice(**work, seed=0, examples=count)).cases
-        own, workers = time.process_time() - own, workers_seconds() - workers
-    return cases / (own + workers), workers / (own + workers)
-
-
-def least_seconds(*arguments):
-    with tempfile.TemporaryDirectory() as folder:
-        times = []
-        for _ in range(3):
-            started = time.perf_counter()
-            subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True)
-            times.append(time.perf_counter() - started)
-    return min(times)
+def measure(op, count, plain_shapes, root):
+    settings = Settings(root=root, regressions=root, dtypes=["float32"])
+    work = {"cell": Cell(op, "torch", "parity"), "settings": settings}
+    run_slice(Slice(**work, seed=100, examples=20))
+    structures, spent, position, judged, elements = [], Counter(), 0, 0, 0
+    plain_test(op, count // 4 if plain_shapes else 5, 0, lambda r, _: structures.append(r))
+    for seed in range(ROUNDS):
+        cases, own, workers = [], time.process_time(), children_seconds()
+        with watched(spent, cases, structures if plain_shapes else []):
+            result = run_slice(
+                Slice(
+                    **work, seed=plain_shapes, lane=1, position=position, examples=count // ROUNDS
+                )
+            )
+        spent["search"] += time.process_time() - own
+        spent["worker"] += children_seconds() - workers
+        assert not result.error and result.cases == len(cases), result
+        position, judged = result.position, judged + result.cases
+        elements += sum(case.elements for case in cases)
+        baseline(op, cases, seed, spent)
+    total = spent["search"] + spent["worker"]
+    parts = {p: spent[p] for p in ("drawing", "values", "bounds", "comparing", "worker")}
+    parts["messages and the rest"] = total - sum(parts.values())
+    print(
+        f"{op}, {'plain' if plain_shapes else 'own'} shapes ({position} of them, "
+        f"{elements // judged:,} elements on average): opfuzz {judged / total:.0f}/s, "
+        f"baseline {judged / spent['baseline']:.0f}/s, {spent['baseline'] / total:.2f} times; "
+        f"the kernel alone {judged / spent['kernel']:.0f}/s\n  "
+        + ", ".join(f"{part} {seconds / total:.0%}" for part, seconds in parts.items()),
+        flush=True,
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=2000)
-    count = parser.parse_args().cases
+    parser.add_argument("ops", nargs="*", default=["softmax", "matmul", "roi_align"])
+    parser.add_argument("--cases", type=int, default=6000)
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    for op in ("softmax", "matmul", "roi_align"):
-        baseline(op, 5)
-        (theirs, limit), (ours, in_worker) = baseline(op, count // 2), with_opfuzz(op, count)
-        print(
-            f"{op:10} opfuzz {ours:5.0f}/s, baseline {theirs:5.0f}/s: {ours / theirs:.2f} times; "
-            f"limit {limit:.0f}/s; {in_worker:.0%} of opfuzz's time is in the worker"
-        )
-    print(f"opfuzz --help: {least_seconds('-m', 'opfuzz', '--help'):.2f} s")
-    one_case = ["--target=torch", "--op=softmax", "--property=parity", "--examples=1", "--jobs=1"]
-    run = least_seconds("-m", "opfuzz", "run", *one_case)
-    bare = least_seconds("-c", "import os, torch; os._exit(0)")
-    print(f"a whole run of one case: {run - bare:.2f} s more than importing torch ({bare:.2f} s)")
-    plugin = least_seconds("-m", "pytest") - least_seconds("-m", "pytest", "-pno:opfuzz")
-    print(f"the plugin, unused: {plugin * 1000:+.0f} ms")
+    tune_for_search()
+    gc.freeze()  # or each side's collections would walk all of torch
+    with tempfile.TemporaryDirectory() as root:
+        for op in options.ops:
+            for plain_shapes in (1, 0):
+                measure(op, options.cases, plain_shapes, root)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,8 @@ class Property:
     """A program that shows the failure without opfuzz, and exits non-zero while it is there."""
     summary: Callable[[dict[str, int]], Iterable[str]] = lambda counts: ()
     """Lines for the end of a run, from what `Bench.count` gathered on one target."""
+    forward: bool = False
+    """Its one call to the target is `bench.run(case)`, which may therefore be started early."""
     tame: bool = False
     """It wants finite values of moderate size."""
     slow: bool = False

@@ -80,7 +80,9 @@ def allowed_error(expected: Bounded) -> Array:
     ball, stored = expected.ball, float_format(expected.dtype)
     bound = ball.rad
     if not expected.exact:
-        bound = bound + ball.magnitude * stored.roundoff + stored.smallest_subnormal / 2
+        bound = ball.magnitude * stored.roundoff
+        bound += ball.rad
+        bound += stored.smallest_subnormal / 2
     if ball.arithmetic.flushes:
         bound = bound + float_format(ball.arithmetic.accumulator).smallest_normal
     return np.asarray(
@@ -93,7 +95,8 @@ def _judge_bounded(bench: Bench, got: Array, expected: Bounded, name: str) -> li
     if got.size == 0:
         return []
     error = np.abs(got - mid)
-    worst = float((error / (bound + (error == 0))).max())
+    # A NaN here, also that of 0 / 0, leaves the verdict to the longer look below.
+    worst = float(np.maximum.reduce(error / bound, None))
     if expected.ball.is_ordinary and worst <= 1:
         bench.bound_used = max(bench.bound_used, worst)
         _count_weakness(bench, mid, bound, name)

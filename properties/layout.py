@@ -31,5 +31,6 @@ PROPERTIES = [
         refuses=why_contiguous_only,
         prepare=with_drawn_layouts,
         script=forward_script,
+        forward=True,
     )
 ]

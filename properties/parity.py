@@ -13,4 +13,6 @@ def outputs_match_reference(bench: Bench, case: Case) -> list[Failure]:
     return judge(bench, bench.run(case), expected)
 
 
-PROPERTIES = [Property(name="parity", check=outputs_match_reference, script=forward_script)]
+PROPERTIES = [
+    Property(name="parity", check=outputs_match_reference, script=forward_script, forward=True)
+]

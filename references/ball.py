@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from opfuzz.dtypes import Array, Shape, float_format
 from opfuzz.references.arithmetic import Arithmetic
+from opfuzz.references.lazy import lazy
 
 Operand: TypeAlias = "Ball | Array | float"
 Axes: TypeAlias = int | tuple[int, ...] | None
@@ -43,13 +44,21 @@ class Ball:
     ) -> None:
         """`parents` pairs each operand with the map from this value's gradient to its own."""
         self.mid: Array = np.asarray(mid, np.float64)
-        self.rad: Array = np.asarray(rad, np.float64)
-        if self.rad.shape != self.mid.shape:
-            self.rad = np.full(self.mid.shape, self.rad)
+        if type(rad) is float and rad == 0:
+            self.rad: Array = _zeros(self.mid.shape)
+            self.is_exact = True
+        else:
+            self.rad = np.asarray(rad, np.float64)
+            if self.rad.shape != self.mid.shape:
+                self.rad = np.full(self.mid.shape, self.rad)
         self.arithmetic = arithmetic
         self.limit = arithmetic.sum_limit if limit is None else limit
-        self.parents = [pair for pair in parents if pair[0].tracked]
-        self.tracked: bool = bool(self.parents)
+        self.parents: list[tuple[Ball, Pullback]] = []
+        self.tracked = False
+        for pair in parents:
+            if pair[0].tracked:
+                self.parents.append(pair)
+                self.tracked = True
 
     @classmethod
     def input(cls, values: Array, arithmetic: Arithmetic) -> Ball:
@@ -84,27 +93,35 @@ class Ball:
     def size(self) -> int:
         return self.mid.size
 
-    @cached_property
+    @lazy
+    def absolute(self) -> Array:
+        return np.asarray(np.abs(self.mid))
+
+    @lazy
     def magnitude(self) -> Array:
         """The largest absolute value that a correct kernel may hold."""
-        return np.asarray(np.abs(self.mid) + self.rad)
+        return np.asarray(_plus(self.absolute, self))
 
-    @cached_property
+    @lazy
     def is_exact(self) -> bool:
-        return not self.rad.any()
+        return not (self.size and (self.rad.item(0) or self.rad.any()))
 
-    @cached_property
+    @lazy
     def is_ordinary(self) -> bool:
         """Finite, decided and far from overflow throughout: the fast path of every operation."""
-        return bool(self.magnitude.max(initial=0.0) <= self.limit)
+        return bool(np.maximum.reduce(self.magnitude, None, initial=0.0) <= self.limit)
 
-    @cached_property
+    @lazy
     def is_whole(self) -> bool:
-        return self.is_exact and self.is_ordinary and bool((self.mid == np.rint(self.mid)).all())
+        if not (self.is_exact and self.is_ordinary) or (self.size and self.mid.item(0) % 1):
+            return False
+        return bool((self.mid == np.rint(self.mid)).all())
 
-    @cached_property
+    @lazy
     def unknown(self) -> Array:
         """Where this value is of no use as an operand: undecided, or perhaps overflowed."""
+        if self.is_ordinary:
+            return np.zeros(self.shape, bool)
         overflows = np.isfinite(self.mid) & (self.magnitude > self.limit)
         return np.asarray(np.isinf(self.rad) | overflows)
 
@@ -115,7 +132,7 @@ class Ball:
     @property
     def maybe_zero(self) -> Array:
         """Where zero is one of several possible values."""
-        return np.asarray((self.rad > 0) & (np.abs(self.mid) <= self.rad))
+        return np.asarray((self.rad > 0) & (self.absolute <= self.rad))
 
     # Changing the bound
 
@@ -125,10 +142,12 @@ class Ball:
 
     def widened(self, extra: ArrayLike, *, limit: float | None = None) -> Ball:
         """Add to the radius of the finite elements. The caller's comment gives the reason."""
-        rad = self.rad + extra
+        rad = _plus(extra, self)
         if not self.is_ordinary:
             rad = np.where(np.isfinite(self.mid), rad, self.rad)
-        return Ball(self.mid, rad, self.arithmetic, [(self, _same)], limit=limit or self.limit)
+        wider = Ball(self.mid, rad, self.arithmetic, [(self, _same)], limit=limit or self.limit)
+        wider.absolute = self.absolute
+        return wider
 
     def nudged(self, roundings: float = 2) -> Ball:
         """Allow for a kernel that scales or shifts this value before it uses it."""
@@ -141,6 +160,8 @@ class Ball:
         return self.widened(error, limit=stored.largest)
 
     def undecided_where(self, mask: ArrayLike) -> Ball:
+        if not np.count_nonzero(mask):
+            return self
         rad = np.where(mask, np.inf, self.rad)
         return Ball(self.mid, rad, self.arithmetic, [(self, _same)], limit=self.limit)
 
@@ -149,7 +170,7 @@ class Ball:
     def _step(
         self,
         mid: Array,
-        spread: Array,
+        spread: ArrayLike,
         roundings: float,
         parents: Parents,
         doubtful: Callable[[], Array],
@@ -157,11 +178,16 @@ class Ball:
         """Round one step. `doubtful` says where a non-finite result could also be another."""
         arithmetic = self.arithmetic
         relative = arithmetic.step_roundoff + (roundings - 1) * arithmetic.roundoff
-        rad = spread * (1 + relative) + (np.abs(mid) * relative + arithmetic.underflow)
+        absolute = np.asarray(np.abs(mid))
+        rad = absolute + spread
+        rad *= relative
+        rad += spread
+        rad += arithmetic.underflow
         result = Ball(mid, rad, arithmetic, parents, limit=arithmetic.step_limit)
-        operands = [operand for operand, _ in parents]
-        if result.is_ordinary and all(operand.is_ordinary for operand in operands):
+        result.absolute = absolute
+        if result.is_ordinary and parents[0][0].is_ordinary and parents[-1][0].is_ordinary:
             return result
+        operands = [operand for operand, _ in parents]
         finite = np.isfinite(mid)
         unknown = reduce(np.logical_or, [operand.unknown for operand in operands])
         unknown = unknown | np.where(finite, np.isnan(rad), doubtful())
@@ -182,18 +208,22 @@ class Ball:
     def __add__(self, other: Operand) -> Ball:
         b = self._operand(other)
         parents = [(self, _same), (b, _same)]
-        return self._step(self.mid + b.mid, self.rad + b.rad, 1, parents, lambda: _finite(self, b))
+        return self._step(
+            self.mid + b.mid, _plus(self.rad, b), 1, parents, lambda: _finite(self, b)
+        )
 
     def __sub__(self, other: Operand) -> Ball:
         b = self._operand(other)
         parents: Parents = [(self, _same), (b, Ball.__neg__)]
-        return self._step(self.mid - b.mid, self.rad + b.rad, 1, parents, lambda: _finite(self, b))
+        return self._step(
+            self.mid - b.mid, _plus(self.rad, b), 1, parents, lambda: _finite(self, b)
+        )
 
     def __mul__(self, other: Operand) -> Ball:
         b = self._operand(other)
         return self._step(
             self.mid * b.mid,
-            np.abs(self.mid) * b.rad + self.rad * b.magnitude,
+            self.absolute * b.rad + self.rad * b.magnitude,
             1,
             [(self, lambda g: g * b), (b, lambda g: g * self)],
             lambda: _finite(self, b) | self.maybe_zero | b.maybe_zero,
@@ -202,9 +232,12 @@ class Ball:
     def __truediv__(self, other: Operand) -> Ball:
         b = self._operand(other)
         mid = self.mid / b.mid
+        spread = np.abs(mid) * b.rad
+        spread += self.rad
+        spread /= np.maximum(b.absolute - b.rad, 0.0)
         quotient: Ball = self._step(
             mid,
-            (self.rad + np.abs(mid) * b.rad) / np.maximum(np.abs(b.mid) - b.rad, 0.0),
+            spread,
             DIVISION_ROUNDINGS,
             [(self, lambda g: g / b), (b, lambda g: -(g * (self / b)) / b)],
             lambda: (_finite(self, b) & (b.mid != 0)) | self.maybe_zero | b.maybe_zero,
@@ -249,7 +282,18 @@ class Ball:
 
     def exp(self) -> Ball:
         # Kernels compute exp2(x * log2(e)), which rounds the argument.
-        return self.nudged().apply(np.exp, Ball.exp)
+        x = self.nudged()
+        if not (x.is_ordinary and np.maximum.reduce(x.rad, None, initial=0.0) < 1):
+            return x.apply(np.exp, Ball.exp)
+        # One exp in place of three: e^r - 1 is at most r + r² up to 1. `apply` explains the 1.5.
+        mid, reach = np.exp(x.mid), x.rad * 1.5 if x.arithmetic.dtype == "float64" else x.rad
+        spread = reach + 1
+        spread *= reach
+        spread *= mid
+        parents: Parents = [(x, lambda g: g * x.exp())]
+        return x._step(
+            mid, spread, FUNCTION_ROUNDINGS, parents, lambda: np.exp(x.mid - reach) != mid
+        )
 
     def log(self) -> Ball:
         return self.apply(np.log, lambda x: 1 / x)
@@ -320,16 +364,10 @@ class Ball:
             rad = np.where(add_up(self.surely_nan * 1.0) > 0, 0.0, rad)
         return Ball(mid, rad, self.arithmetic, [(self, pullback)])
 
-    def _reduction(self, axis: Axes) -> tuple[int, Shape]:
-        """How many elements meet in one result, and the result's shape with axes kept."""
-        axes = range(self.ndim) if axis is None else np.atleast_1d(axis) % max(self.ndim, 1)
-        kept = tuple(1 if index in axes else n for index, n in enumerate(self.shape))
-        return math.prod(self.shape[index] for index in axes), kept
-
     def sum(self, axis: Axes = None, keepdims: bool = False, exact_if_whole: bool = True) -> Ball:
-        terms, kept = self._reduction(axis)
+        terms, kept = _reduction(self.shape, axis)
         return self.accumulated(
-            lambda values: values.sum(axis, keepdims=keepdims),
+            lambda values: np.add.reduce(values, axis, keepdims=keepdims),
             terms,
             lambda g: g.reshape(kept).broadcast_to(self.shape),
             exact_if_whole=exact_if_whole,
@@ -337,7 +375,7 @@ class Ball:
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Ball:
         # A running mean divides at every step, so even whole numbers are rounded.
-        return self.sum(axis, keepdims, exact_if_whole=False) / self._reduction(axis)[0]
+        return self.sum(axis, keepdims, exact_if_whole=False) / _reduction(self.shape, axis)[0]
 
     def scatter_sum(self, places: Array, size: int) -> Ball:
         """A vector of `size` sums; each element is added at its entry of `places`."""
@@ -350,9 +388,9 @@ class Ball:
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Ball:
         """The largest element, or NaN if there is one. An empty axis gives -inf."""
-        kept = self._reduction(axis)[1]
-        top = self.mid.max(axis, keepdims=True, initial=-np.inf)
-        rad = np.zeros(kept)
+        kept = _reduction(self.shape, axis)[1]
+        top = np.maximum.reduce(self.mid, axis, keepdims=True, initial=-np.inf)
+        rad: Array | float = 0.0
         if not (self.is_exact and self.is_ordinary):
             high = np.where(self.unknown, np.inf, self.mid + self.rad)
             above = high.max(axis, keepdims=True, initial=-np.inf) - top
@@ -411,6 +449,25 @@ def concatenate(parts: Sequence[Ball], axis: int) -> Ball:
         [(p, pullback(end - p.shape[axis], end)) for p, end in zip(parts, ends, strict=True)],
         limit=min(part.limit for part in parts),
     )
+
+
+@lru_cache(maxsize=256)
+def _zeros(shape: Shape) -> Array:
+    """Read-only, and without memory of their own."""
+    return np.broadcast_to(0.0, shape)
+
+
+@lru_cache(maxsize=256)
+def _reduction(shape: Shape, axis: Axes) -> tuple[int, Shape]:
+    """How many elements meet in one result, and the result's shape with axes kept."""
+    axes = range(len(shape)) if axis is None else np.atleast_1d(axis) % max(len(shape), 1)
+    kept = tuple(1 if index in axes else n for index, n in enumerate(shape))
+    return math.prod(shape[index] for index in axes), kept
+
+
+def _plus(error: ArrayLike, ball: Ball) -> ArrayLike:
+    """`error` and a ball's radius, without a pass over one that is known to be zero."""
+    return error if ball.__dict__.get("is_exact") else error + ball.rad
 
 
 def _same(gradient: Ball) -> Ball:

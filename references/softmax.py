@@ -12,8 +12,9 @@ _VANISHES = -800.0
 
 def shifted(x: Ball, axis: int) -> Ball:
     """x less its maximum. Any shift cancels in the end, so this one carries no error."""
-    top = x.max(axis, keepdims=True)
-    shift = x.exact(top.mid).undecided_where(top.unknown)
+    shift = x.exact(_top(x, axis))
+    if not x.is_ordinary:
+        shift = shift.undecided_where(x.max(axis, keepdims=True).unknown)
     # Kernels may scale x by log2(e) before they shift it, or shift by the rounded logsumexp.
     return x.nudged(4) - shift
 
@@ -36,18 +37,22 @@ def log_softmax(x: Ball, *, axis: int) -> Ball:
 def logsumexp(x: Ball, *, axis: int, keepdims: bool) -> Ball:
     require_floats(x)
     require_axis(x, axis)
-    top = x.max(axis, keepdims=True).mid
+    top = _top(x, axis)
     result = _log(_total(_powers(x, shifted(x, axis), axis), axis), top) + x.exact(top)
     # An infinite maximum is the answer itself, and an empty sum is 0.
     result = _from_probabilities(result, x, axis).where(~np.isinf(top), top)
     return result if keepdims else result.reshape(top.squeeze(axis).shape)
 
 
+def _top(x: Ball, axis: int) -> Array:
+    return np.asarray(np.maximum.reduce(x.mid, axis, keepdims=True, initial=-np.inf))
+
+
 def _powers(x: Ball, lowered: Ball, axis: int) -> Ball:
     """exp(lowered). A mask such as the most negative float gives 0, even if a step overflows."""
     if lowered.is_ordinary:
         return lowered.exp()
-    top = x.mid.max(axis, keepdims=True, initial=-np.inf)
+    top = _top(x, axis)
     masked = (x.mid - top < _VANISHES) & (np.abs(x.mid) > 2 * np.abs(top))
     return lowered.where(~masked, np.array(2 * _VANISHES)).exp()
 
@@ -88,7 +93,6 @@ def _from_probabilities(result: Ball, x: Ball, axis: int) -> Ball:
     return Ball(result.mid, result.rad, result.arithmetic, parents, limit=result.limit)
 
 
-def _beside_infinity(x: Ball, axis: int) -> Array:
+def _beside_infinity(x: Ball, axis: int) -> Array | bool:
     """The other entries of a line whose maximum is +inf: their limit is as right as NaN."""
-    top = x.mid.max(axis, keepdims=True, initial=-np.inf)
-    return np.asarray((top == np.inf) & (x.mid != np.inf))
+    return not x.is_ordinary and (_top(x, axis) == np.inf) & (x.mid != np.inf)

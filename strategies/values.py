@@ -86,6 +86,8 @@ def _any_magnitude(rng: Generator, n: int, dtype: str) -> Array:
     return np.asarray(np.exp2(rng.uniform(-reach, reach, n)) * (rng.integers(0, 2, n) * 2 - 1))
 
 
+# No distribution passes this, except one that keeps to the format's own range.
+_WIDEST_DRAW = 1e10
 _TAME: tuple[Distribution, ...] = (
     *(_normal, _normal, _normal, _whole, _whole, _positive, _negative, _constant),
     *(_few_units, _few_units, _decimals, _ramp),
@@ -124,8 +126,9 @@ def finite(source: Source, shape: Shape, dtype: str) -> Array:
         return _integers(source, size, dtype).reshape(shape)
     own = rng.random() < 0.25
     distribution = choose(rng, _TAME if source.tame else _ANY) if own else source.distribution
-    largest = float_format(dtype).largest
-    values = np.minimum(np.maximum(distribution(rng, size, dtype), -largest), largest)
+    values, largest = distribution(rng, size, dtype), float_format(dtype).largest
+    if largest < _WIDEST_DRAW:
+        values = np.minimum(np.maximum(values, -largest), largest)
     return values.astype(numpy_dtype(dtype)).reshape(shape)
 
 

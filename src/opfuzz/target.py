@@ -111,6 +111,10 @@ class Target:
     def label(self) -> str:
         return f"{self.name}:{self.device}" if self.device else self.name
 
+    @property
+    def takes_new_shapes_cheaply(self) -> bool:
+        return self.value_sets < 8
+
     @cached_property
     def bindings(self) -> dict[str, Binding]:
         found = self.ops

@@ -1,5 +1,6 @@
 """A job's own process: it runs the searches that the coordinator asks for."""
 
+import ctypes
 import os
 import queue
 import signal
@@ -14,9 +15,21 @@ from opfuzz.errors import OpfuzzError
 from opfuzz.worker.pool import OutOfTime, shared_pool
 
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_for_search() -> None:
+    """Settings for this process alone: its workers keep the allocator that users have."""
+    # glibc would hand each large temporary back to the system, and fault it in again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**23)
+        mallopt(_M_TRIM_THRESHOLD, 2**25)
+
+
 def main() -> None:
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
+    tune_for_search()
     pool = shared_pool()
     signal.signal(signal.SIGTERM, lambda *_: setattr(pool, "interrupted", True))
     sys.path.extend(entry for entry in wire.receive(channel) if entry not in sys.path)

@@ -4,7 +4,7 @@ import math
 import time
 import traceback
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from opfuzz.case import Case
@@ -21,7 +21,7 @@ from opfuzz.search.stored import RecentFailures, fitted, regressions_for
 from opfuzz.search.stream import Stream
 from opfuzz.search.traits import combination_bit, input_classes
 from opfuzz.search.triage import HASTY, Confirmed, Triage
-from opfuzz.search.trial import STALLS, Trial
+from opfuzz.search.trial import STALLS, Drawn, Trial
 from opfuzz.settings import PROFILES
 from opfuzz.worker.pool import OutOfTime, shared_pool
 
@@ -95,16 +95,8 @@ class _Search:
         while True:
             before = result.cases
             result.position += 1
-            for case in stream.cases_at(result.position - 1):
-                if isinstance(case, Unsupported):
-                    self._unsupported[str(case)] += 1
-                    continue
-                if not self._affords(case):
-                    self._unsupported["they were too large for the kernel's pace so far"] += 1
-                    break
-                self._examine(case)
-                # The cases of one structure share a compilation, so they get some overtime.
-                if self._found_enough() or self._spent() > 3 * (work.seconds or math.inf) + 30:
+            with self._trial.running_ahead(stream.cases_at(result.position - 1)) as drawn:
+                if not self._examine_structure(drawn):
                     return
             barren = 0 if result.cases > before else barren + 1
             result.exhausted = barren >= _MOST_BARREN
@@ -115,6 +107,21 @@ class _Search:
             if result.exhausted or not in_time or (result.findings and work.seconds):
                 return
             self._trial.bench.pool.check_time()
+
+    def _examine_structure(self, drawn: Iterable[Drawn]) -> bool:
+        """Returns whether the slice may go on."""
+        for case in drawn:
+            if isinstance(case, Unsupported):
+                self._unsupported[str(case)] += 1
+                continue
+            if not self._affords(case):
+                self._unsupported["they were too large for the kernel's pace so far"] += 1
+                break
+            self._examine(case)
+            # The cases of one structure share a compilation, so they get some overtime.
+            if self._found_enough() or self._spent() > 3 * (self._work.seconds or math.inf) + 30:
+                return False
+        return True
 
     def _retry(self, stored: CaseFile) -> None:
         result, op = self._result, self._trial.bench.op

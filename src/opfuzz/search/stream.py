@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 # Hypothesis costs about a millisecond a structure. A first look needs few; a long search, many.
 _FIRST_CHUNK, _CHUNK = 12, 48
+_MORE_VALUES_EVERY = 64
 _THREADS = (1, 1, 1, 2, 4)
 
 
@@ -47,7 +48,7 @@ class Stream:
         self._trial, self._seed = trial, (seed, lane)
         bench = trial.bench
         # Where a new shape is free, one kernel gains more from new shapes than from saved draws.
-        alone = bench.target.keywords and bench.target.value_sets < 5
+        alone = bench.target.keywords and bench.target.takes_new_shapes_cheaply
         self._structure_seed = (seed, lane, trial.property.name if alone else "")
         chosen = bench.settings.dtypes
         dtypes = [dtype for dtype in bench.dtypes if not chosen or dtype in chosen]
@@ -91,14 +92,21 @@ class Stream:
             self._plans = chunk, _shuffled(plans(bench.op, bench.target), _CHUNK, seed)
         return self._plans[1][index % len(self._plans[1])]
 
+    def _value_sets(self, position: int) -> int:
+        """A long search has seen most sorts of shape, and spends more on values."""
+        target, claim = self._trial.bench.target, self._trial.property
+        if claim.value_sets or not (claim.forward and target.takes_new_shapes_cheaply):
+            return claim.value_sets or target.value_sets
+        return target.value_sets * min(1 + position // _MORE_VALUES_EVERY, 4)
+
     def cases_at(self, position: int) -> Iterator[Case | Unsupported]:
         """Several sets of values for one structure."""
         bench, claim = self._trial.bench, self._trial.property
         (recipe, fixed), plan = self._recipe(position), self._plan(position)
         structure_seed = _seed(self._seed, str(self._trial.cell), position)
-        rng = np.random.default_rng(structure_seed)
+        rng = np.random.Generator(np.random.SFC64(structure_seed))  # NumPy's quickest
         threads = choose(rng, _THREADS) if bench.target.threaded else 1
-        sets = (claim.value_sets or bench.target.value_sets) if recipe.inputs else 1
+        sets = self._value_sets(position) if recipe.inputs else 1
         for index in range(min(sets, 2) if fixed else sets):
             case = recipe.build(rng, tame=claim.tame)
             case = replace(case, threads=threads, plan={**case.plan, **plan})

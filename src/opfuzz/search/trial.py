@@ -1,7 +1,9 @@
 """Running one case of one cell, with the known bugs set aside."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeAlias
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
@@ -9,12 +11,14 @@ from opfuzz.errors import BadReference, InvalidCall, Unsupported
 from opfuzz.failure import Failure, TargetFailed
 from opfuzz.known_bugs import KnownBug, known_bugs
 from opfuzz.properties.base import Property
+from opfuzz.routines.calls import forward
 from opfuzz.search.cells import resolve
 from opfuzz.search.slice import Cell
 from opfuzz.search.tuning import in_each_configuration
 from opfuzz.worker.pool import WorkerPool
 
 STALLS = ("hang", "out-of-memory")
+Drawn: TypeAlias = Case | Unsupported
 
 
 class Trial:
@@ -43,10 +47,30 @@ class Trial:
     def known_bug(self, case: Case, failure: Failure) -> KnownBug | None:
         return next((bug for bug in self.known if bug.explains(case, failure)), None)
 
-    def new_failures(self, case: Case) -> list[Failure]:
+    def _refuse_known_stall(self, case: Case) -> None:
         for avoided in self.known:
             if avoided.avoid and avoided.explains(case, None):
                 raise Unsupported(f"it would stall on the known bug {avoided.id}")
+
+    @contextmanager
+    def running_ahead(self, drawn: Iterable[Drawn]) -> Iterator[Iterable[Drawn]]:
+        """Let the worker start on the cases that the block is about to check."""
+        target = self.bench.target
+        # A user's kernel is paced by the time of each call, and a compiler gains nothing.
+        if not self.property.forward or not target.takes_new_shapes_cheaply or target.keywords:
+            yield drawn
+            return
+        drawn, calls = list(drawn), []
+        for case in (item for item in drawn if isinstance(item, Case)):
+            with suppress(Unsupported):
+                self._refuse_known_stall(case)
+                self.bench.admit(case)
+                calls.append({"case": case})
+        with self.bench.worker.working_ahead(forward, calls):
+            yield drawn
+
+    def new_failures(self, case: Case) -> list[Failure]:
+        self._refuse_known_stall(case)
         new, seen = [], set()
         for failure in self.all_failures(case):
             if bug := self.known_bug(case, failure):

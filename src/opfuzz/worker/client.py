@@ -6,7 +6,8 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import psutil
@@ -46,6 +47,8 @@ class Worker:
         self._launch, self._check_time = launch, check_time
         self._process: psutil.Process | None = None
         self._log = new_log()
+        self._ahead: deque[tuple[str, Mapping[str, Any]]] = deque()
+        """Calls that the worker has been given, and whose answers have not been read."""
 
     def call(
         self,
@@ -53,8 +56,43 @@ class Worker:
         arguments: Mapping[str, Any],
         timeout: float | None = None,
     ) -> Any:
+        name = wire.name_of(routine)
+        while self._ahead and self._ahead[0] != (name, arguments):
+            self._pass_over()
         self.start()
-        request = {"routine": wire.name_of(routine), "arguments": arguments}
+        request = None if self._ahead else {"routine": name, "each": [arguments]}
+        return self._answer(request, timeout)
+
+    @contextlib.contextmanager
+    def working_ahead(
+        self, routine: Callable[..., Any], each: Sequence[Mapping[str, Any]]
+    ) -> Iterator[None]:
+        """Hand over calls that the block is about to make, in their order, as one message.
+
+        That spares two context switches for each. Each still has its own answer, so a crash or a
+        hang is laid to the right one; the calls after it are then made singly.
+        """
+        self.start()
+        name = wire.name_of(routine)
+        with contextlib.suppress(ConnectionError):  # the first call will report its death
+            self._send({"routine": name, "each": each})
+        self._ahead.extend((name, arguments) for arguments in each)
+        try:
+            yield
+            while self._ahead:
+                self._pass_over()
+        finally:
+            if self._ahead:
+                self.stop()
+
+    def _pass_over(self) -> None:
+        """Drop the answer to a call that was not made after all, as for a case with no verdict."""
+        with contextlib.suppress(TargetFailed, Unsupported):
+            self._answer(None, None)
+
+    def _answer(self, request: object | None, timeout: float | None) -> Any:
+        if request is None:
+            self._ahead.popleft()
         limit = timeout or self.settings.timeout or self.target.timeout
         started = time.perf_counter()
         try:
@@ -100,6 +138,7 @@ class Worker:
         if self._process is None:
             return None
         pid, self._process = self._process.pid, None
+        self._ahead.clear()
         try:
             if self._launcher.alive:
                 return self._launcher.stop(pid)
@@ -122,11 +161,15 @@ class Worker:
         self.stop()
         self._log.close()
 
-    def _exchange(self, request: object, timeout: float) -> Any:
+    def _send(self, request: object) -> None:
         self._log.truncate(0)
+        wire.send(self._channel, request)
+
+    def _exchange(self, request: object | None, timeout: float) -> Any:
         self.remarks = []
         try:
-            wire.send(self._channel, request)
+            if request is not None:
+                self._send(request)
             if not self._poll.poll(_POLL_MS):
                 self._wait(timeout)
             reply = wire.receive(self._channel)

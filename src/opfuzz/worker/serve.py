@@ -42,7 +42,10 @@ def serve(channel: socket.socket) -> None:
             request = wire.receive(channel)
         except EOFError:
             return
-        channel.sendall(_outcome(partial(run if "routine" in request else start, **request)))
+        if "routine" not in request:
+            channel.sendall(_outcome(partial(start, **request)))
+        for arguments in request.get("each", ()):
+            channel.sendall(_outcome(partial(run, request["routine"], arguments)))
 
 
 def _outcome(action: Callable[[], Any]) -> bytes:

@@ -82,10 +82,9 @@ class TorchRuntime(Runtime):
         return isinstance(value, torch.Tensor)
 
     def to_host(self, tensor: Tensor) -> Array:
-        tensor = tensor.detach().cpu()
         name = str(tensor.dtype).removeprefix("torch.")
         if name in _CARRIERS:
-            bits = tensor.view(getattr(torch, _CARRIERS[name])).numpy(force=True)
+            bits = tensor.detach().cpu().view(getattr(torch, _CARRIERS[name])).numpy(force=True)
             return np.array(bits, order="C").view(numpy_dtype(name))
         return np.array(tensor.numpy(force=True), order="C")
 
