@@ -38,7 +38,9 @@ def doctor(**overrides: Any) -> int:
             worker.stop()
             working += 1
         except Unavailable as reason:
-            state = f"missing: {reason}" + "".join(f"\n  {line}" for line in target.setup)
+            # Other commands point here for the set-up; this one prints it.
+            state = f"missing: {reason}".removesuffix("; `opfuzz doctor` shows how")
+            state += "".join(f"\n  {line}" for line in target.setup)
         except OpfuzzError as error:
             state, broken = f"broken: {error}", broken + 1
         print(printable(f"{target.name:17}{state}"), flush=True)
