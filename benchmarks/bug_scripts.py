@@ -1,5 +1,7 @@
 """Confirming known bugs without opfuzz, for `ledger.py --scripts`."""
 
+import ast
+import re
 import subprocess
 import sys
 import tempfile
@@ -7,13 +9,15 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from opfuzz import casefile
+from opfuzz.catalogue import catalogue
 from opfuzz.environment import cpu_features
 from opfuzz.failure import gist
 from opfuzz.render import printable
-from opfuzz.scripts import ACCEPTED, printed_answer
+from opfuzz.scripts import ACCEPTED
 from opfuzz.search.cells import why_unavailable
 from opfuzz.search.slice import Cell
 from opfuzz.search.trial import Trial
@@ -46,7 +50,21 @@ def run_capped(python, script, megabytes):
         return stall[0] if stall else ending, log.read()
 
 
-def shows(failure, ending, output):
+def _is_wrong_answer(case, failure, output):
+    """A script knows only one of the right answers, so its own verdict is not enough."""
+    if not (line := re.search(r"^got\b(.*)", output, re.MULTILINE)):
+        return False
+    judged = failure.evidence["got"]
+    answer = np.array([ast.literal_eval(word) for word in line[1].split()], judged.dtype)
+    if np.array_equal(answer, judged.ravel()):
+        return True
+    # An answer that comes from stray memory is another in each run.
+    expected = catalogue()[case.op].evaluate(case)
+    whole = len(expected.example) == 1 and answer.size == judged.size
+    return whole and expected.objection([answer.reshape(judged.shape)]) is not None
+
+
+def shows(case, failure, ending, output):
     """Whether a script ended as `failure` did, and not from a mistake of its own."""
     if ending != "failed":
         return ending == failure.kind
@@ -54,8 +72,7 @@ def shows(failure, ending, output):
         words = gist(failure.facts["text"]).split()
         return failure.facts["exception"] in output and all(word in output for word in words)
     if "objection" in failure.facts:
-        # The script knows only one of the right answers, so it must give the one that was judged.
-        return printed_answer(failure.evidence["got"]) in output.splitlines()
+        return _is_wrong_answer(case, failure, output)
     marks = {
         "accepted-invalid": ACCEPTED,
         "crash": "DataLoader worker (pid",
@@ -80,7 +97,7 @@ def confirm(bug, folder, settings):
     python = settings.python.get(target.name, sys.executable)
     ending, output = run_capped(python, script, settings.memory)
     script.with_suffix(".log").write_text(output)
-    if shows(stored.failure, ending, output):
+    if shows(stored.case, stored.failure, ending, output):
         return CONFIRMED, ""
     last_line = printable(output.strip().rpartition("\n")[2])
     return "passes" if ending == "passed" else "fails otherwise", f"{ending}: {last_line[:100]}"

@@ -6,19 +6,21 @@ import sys
 import numpy as np
 import pytest
 
+from opfuzz.case import Case
 from opfuzz.failure import Failure
 from opfuzz.scripts import assertion
 from support import ROOT, write
 
 CHECKER = runpy.run_path(str(ROOT / "benchmarks/bug_scripts.py"))
 RAISED = Failure("raised", "", facts={"exception": "ValueError", "text": "no rows in [0, 3]"})
-UNSORTED = Failure(
+TIED = Case("argmax", {"x": np.array([5, 5, 1, 2], np.float32)}, {"axis": 0})
+NOT_LARGEST = Failure(
     "wrong-value",
     "",
-    facts={"objection": "out of order"},
-    evidence={"got": np.array([1, 0, 2]), "expected": np.array([0, 1, 2])},
+    facts={"objection": "is not the largest"},
+    evidence={"got": np.array(2), "expected": np.array(0)},
 )
-JUDGE = f"import numpy as np\ngot = np.array(%s)\n{assertion(UNSORTED)}"
+JUDGE = f"import numpy as np\ngot = np.array(%s)\n{assertion(NOT_LARGEST)}"
 
 
 @pytest.mark.parametrize(
@@ -29,8 +31,9 @@ JUDGE = f"import numpy as np\ngot = np.array(%s)\n{assertion(UNSORTED)}"
         (Failure("wrong-value", ""), "pass", False),
         (RAISED, "raise ValueError('no rows in [0, 5]')", True),
         (RAISED, "raise ValueError('another complaint')", False),
-        (UNSORTED, JUDGE % [1, 0, 2], True),
-        (UNSORTED, JUDGE % [0, 2, 1], False),
+        (NOT_LARGEST, JUDGE % 2, True),
+        (NOT_LARGEST, JUDGE % 3, True),
+        (NOT_LARGEST, JUDGE % 1, False),
         (Failure("crash", ""), "import signal\nsignal.raise_signal(signal.SIGKILL)", True),
         (Failure("crash", ""), "assert 1 == 2", False),
         (
@@ -42,4 +45,4 @@ JUDGE = f"import numpy as np\ngot = np.array(%s)\n{assertion(UNSORTED)}"
 )
 def test_a_script_confirms_only_its_own_failure(failure, source, confirms, tmp_path):
     ended = CHECKER["run_capped"](sys.executable, write(tmp_path / "script.py", source), 100)
-    assert CHECKER["shows"](failure, *ended) is confirms
+    assert CHECKER["shows"](TIED, failure, *ended) is confirms

@@ -18,7 +18,6 @@ from opfuzz.source import source_of
 from opfuzz.targets.torch import autotune
 
 ACCEPTED = "the invalid call raised nothing"
-_MOST_PRINTED = 200
 
 _STORAGE = """
 def storage(values, strides, offset):
@@ -62,6 +61,8 @@ faulthandler.cancel_dump_traceback_later()
 def forward_script(bench: Bench, case: Case, failure: Failure) -> str | None:
     if failure.kind == "hang":
         return _hang_script(bench, case, failure, "call(inputs)")
+    if failure.kind == "broken-after-error":
+        return None  # the case lacks the valid call that follows, so a script of it would pass
     if failure.kind == "accepted-invalid" or "fault" in case.plan:
         body = """
 try:
@@ -104,11 +105,6 @@ def _hang_script(bench: Bench, case: Case, failure: Failure, call: str) -> str |
     return program(bench, failure, _HANG.format(seconds=seconds, call=call), inputs=case)
 
 
-def printed_answer(got: Array) -> str:
-    """The line that a script prints for an output that has several right answers."""
-    return f"got {got.astype(float).ravel()[:_MOST_PRINTED].tolist()}"
-
-
 def assertion(failure: Failure) -> str:
     """Code that fails while `got` shows the failure."""
     facts = failure.facts
@@ -119,7 +115,7 @@ def assertion(failure: Failure) -> str:
     if "objection" in facts and failure.evidence:
         right = array_literal(failure.evidence["expected"])
         return (
-            f"print('got', got.astype(float).ravel()[:{_MOST_PRINTED}].tolist())\n"
+            "print('got', *got.ravel().tolist())\n"
             "# Where there are ties, another answer may be right too.\n"
             f"np.testing.assert_array_equal(got, {right})\n"
         )
