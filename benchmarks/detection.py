@@ -2,9 +2,9 @@
 
 python benchmarks/detection.py [--time 30] [--only TEXT]... [--tool opfuzz|hypothesis] [--json FILE]
 
-The kernels are in benchmarks/kernels/; a file's name says whether they are wrong or right. opfuzz's
-time runs from the start of a run, imports included, to its first confirmed and shrunk finding.
-The baseline's time starts after the imports and ends at the first failure, unshrunk.
+The kernels are in benchmarks/kernels/; a file's name says whether they are wrong or right. Each
+kernel gets a whole run, whose limit includes its imports. The times shown leave imports out, and add
+up all jobs: to the first failure, and for opfuzz also to the confirmed and shrunk finding.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import contextlib
 import json
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import plain_hypothesis
@@ -26,11 +25,10 @@ KERNELS = Path(__file__).resolve().parent / "kernels"
 
 class StopAtFirstFinding(Observer):
     def __init__(self):
-        self.started, self.seconds, self.what = time.monotonic(), None, ""
+        self.what = ""
 
     def found(self, finding):
-        if self.seconds is None:
-            self.seconds = time.monotonic() - self.started
+        if not self.what:
             self.what = f"{finding.failure.kind} ({finding.stored.property})"
             raise KeyboardInterrupt
 
@@ -41,12 +39,16 @@ def with_opfuzz(target, options):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         settings = {"time": options.time, "seed": options.seed, "jobs": options.jobs}
         results = opfuzz.run(target.source, targets=[target.name], observer=observer, **settings)
-    if observer.seconds is None:
+    seconds = {"opfuzz": None, "shrunk": None}
+    if observer.what:
+        seconds["opfuzz"] = sum(cell.seconds for cell in results.cells.values())
+        seconds["shrunk"] = sum(cell.spent for cell in results.cells.values())
+    else:
         if results.interrupted:
             raise KeyboardInterrupt
         if results.exit_status:
             raise SystemExit(f"{target.name}: {results.errors or 'no case ran'}")
-    return {"opfuzz": observer.seconds}, observer.what or f"{results.cases} cases passed"
+    return seconds, observer.what or f"{results.cases} cases passed"
 
 
 def measure(target, options):
@@ -63,7 +65,7 @@ def summary(rows):
             [r["seconds"][tool] for r in rows if r["wrong"] == w] for w in (True, False)
         )
         found = [seconds for seconds in wrong if seconds is not None]
-        median = f" (median {statistics.median(found):.1f} s)" if found else ""
+        median = f" (median {statistics.median(found):.2f} s)" if found else ""
         alarms = sum(seconds is not None for seconds in right)
         flagged = f"{len(found)} of {len(wrong)} wrong{median}, {alarms} of {len(right)} right"
         yield f"{tool:8} flags {flagged}"

@@ -147,7 +147,8 @@ def test_jobs_are_pinned_one_to_a_gpu(targets, seen, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     jobs = LocalJobs(Settings(jobs=2, targets=targets), [])
     try:
-        asked = [job.submit("os:getenv", key="CUDA_VISIBLE_DEVICES") for job in jobs._jobs]
+        started = [jobs._job(slot, None) for slot in range(jobs.slots())]
+        asked = [job.submit("os:getenv", key="CUDA_VISIBLE_DEVICES") for job in started]
         assert [answer.result() for answer in asked] == seen
     finally:
         jobs.close()

@@ -1,24 +1,31 @@
-"""The Python API. Keywords are the settings of docs/settings.md."""
+"""The Python API. Keywords are the settings of docs/settings.md.
+
+A run's coordinator needs neither Hypothesis nor the catalogue, so the others import those on use.
+"""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from hypothesis import strategies as st
 
-from opfuzz import casefile, regressions
+from opfuzz import casefile
 from opfuzz.campaign.job import Job
 from opfuzz.campaign.results import CellResult, Results
 from opfuzz.campaign.runner import Observer, run_campaign
 from opfuzz.case import Case
-from opfuzz.catalogue import catalogue
 from opfuzz.dtypes import Array
 from opfuzz.errors import OpfuzzError, unknown_name
 from opfuzz.registry import is_loading
-from opfuzz.search.replay import Replayed, replay_file
 from opfuzz.settings import load_settings
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+    from opfuzz.search.replay import Replayed
 
 
 def run(*files: str | Path, observer: Observer | None = None, **settings: Any) -> Results:
@@ -31,6 +38,9 @@ def run(*files: str | Path, observer: Observer | None = None, **settings: Any) -
 
 def replay(*cases: str | Path, target: str | None = None, **settings: Any) -> list[Replayed]:
     """Run case files, the case files in folders, or findings by their id."""
+    from opfuzz import regressions
+    from opfuzz.search.replay import replay_file
+
     loaded, paths = load_settings(**settings), []
     for name in cases:
         path = regressions.find_case_file(str(name), loaded)
@@ -65,6 +75,8 @@ def as_results(replays: Sequence[Replayed]) -> Results:
 
 def promote(*cases: str | Path, to: str | Path | None = None, **settings: Any) -> list[Path]:
     """Copy findings, by path or id, into the regression folder. Returns the new files."""
+    from opfuzz import regressions
+
     loaded = load_settings(regressions=to, **settings)
     found = [regressions.find_case_file(str(name), loaded) for name in cases]
     paths = [
@@ -83,6 +95,8 @@ def add(
     **settings: Any,
 ) -> Path:
     """Save the user's own tensors (arrays, or an .npz file) as a regression seed."""
+    from opfuzz import regressions
+
     loaded = load_settings(regressions=to, **settings)
     arrays = tensors if isinstance(tensors, Mapping) else regressions.read_tensors(Path(tensors))
     seed = regressions.seed_from(op, arrays, attrs or {}, loaded)
@@ -96,8 +110,12 @@ def write_report(folder: str | Path) -> Path:
     return page.write_report(Path(folder).absolute())
 
 
-def cases(op: str, dtypes: Sequence[str] | None = None) -> st.SearchStrategy[Case]:
+def cases(op: str, dtypes: Sequence[str] | None = None) -> SearchStrategy[Case]:
     """A strategy for valid calls of a catalogue op, for use in a plain `@given`."""
+    from hypothesis import strategies as st
+
+    from opfuzz.catalogue import catalogue
+
     if op not in catalogue():
         raise unknown_name("op", op, catalogue())
     found = catalogue()[op]

@@ -54,6 +54,7 @@ class Settings:
     no_known: bool = False
     timeout: float | None = None
     memory: int = 2048
+    idle_memory: int = 2560
     bitwise_batch: bool = False
     huge_offsets: bool = False
     python: Mapping[str, str] = field(default_factory=dict)
@@ -132,7 +133,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "profile": _profile,
     "seed": _whole(0),
     "python": _table,
-    **dict.fromkeys(("examples", "jobs", "memory"), _whole(1)),
+    **dict.fromkeys(("examples", "jobs", "memory", "idle_memory"), _whole(1)),
     **dict.fromkeys(("time", "timeout"), parse_duration),
     **dict.fromkeys(("ops", "targets", "properties", "dtypes", "kernels", "known"), _texts),
     **dict.fromkeys(("out", "regressions", "scheduler"), _text),

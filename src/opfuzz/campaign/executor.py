@@ -4,14 +4,14 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import Protocol
 
 from opfuzz.campaign.job import Job
-from opfuzz.search.cells import Candidate
-from opfuzz.search.slice import Slice, SliceResult
+from opfuzz.search.slice import Candidate, Slice, SliceResult
 from opfuzz.settings import Settings
 
 SELECT_CELLS = "opfuzz.search.cells:select_cells"
+IMPORT_EARLY = "opfuzz.campaign.job_process:import_early"
 RUN_SLICE = "opfuzz.search.explore:run_slice"
 
 
@@ -35,35 +35,38 @@ class LocalJobs:
         self._settings, self._files = settings, files
         # A name such as torch:cuda:1 counts among all GPUs, so then none is hidden.
         self._gpus = [] if any(t.count(":") > 1 for t in settings.targets) else visible_gpus()
-        count = settings.jobs or max(min(usable_cores(), 8), len(self._gpus))
-        self._jobs = [Job(self._environment(slot)) for slot in range(count)]
+        self._slots = settings.jobs or max(min(usable_cores(), 8), len(self._gpus))
+        self._jobs: dict[int, Job] = {}
 
-    def _environment(self, slot: int) -> dict[str, str]:
-        gpus = self._gpus
-        return {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if len(gpus) > 1 else {}
+    def _job(self, slot: int, target: str | None) -> Job:
+        """Each starts when it first has work, so the first case does not wait for all imports."""
+        if slot in self._jobs and not self._jobs[slot].alive:
+            self._jobs.pop(slot).close()
+        if slot not in self._jobs:
+            gpus = self._gpus
+            pinned = {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if len(gpus) > 1 else {}
+            job = self._jobs[slot] = Job(pinned)
+            job.submit(IMPORT_EARLY, settings=self._settings, files=self._files, target=target)
+        return self._jobs[slot]
 
     def slots(self) -> int:
-        return len(self._jobs)
+        return self._slots
 
     def select_cells(self) -> list[Candidate]:
-        # Only jobs import a user's file. All of them do so now, side by side.
-        arguments: dict[str, Any] = {"settings": self._settings, "files": self._files}
-        answers = [job.submit(SELECT_CELLS, **arguments) for job in self._jobs]
-        return list(answers[0].result())
+        # Only jobs import a user's file.
+        job = self._job(0, next(iter(self._settings.targets), None))
+        return list(job.submit(SELECT_CELLS, settings=self._settings, files=self._files).result())
 
     def submit(self, slot: int, work: Slice) -> Future[SliceResult]:
-        if not self._jobs[slot].alive:
-            self._jobs[slot].close()
-            self._jobs[slot] = Job(self._environment(slot))
-        return self._jobs[slot].submit(RUN_SLICE, work=work)
+        return self._job(slot, work.cell.target).submit(RUN_SLICE, work=work)
 
     def interrupt(self) -> None:
-        for job in self._jobs:
+        for job in self._jobs.values():
             job.interrupt()
 
     def close(self) -> None:
         self.interrupt()
-        for job in self._jobs:
+        for job in self._jobs.values():
             job.close()
 
 

@@ -3,17 +3,22 @@
 import ctypes
 import os
 import queue
+import re
 import signal
 import socket
 import sys
 import threading
 import traceback
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from opfuzz import wire
 from opfuzz.errors import OpfuzzError
+from opfuzz.kernels.frameworks import base_target
+from opfuzz.settings import Settings
+from opfuzz.targets import built_in_targets
 from opfuzz.worker.pool import OutOfTime, shared_pool
-
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -47,6 +52,19 @@ def main() -> None:
         wire.send(channel, _outcome(request["function"], request["arguments"]))
     pool.close()
     os._exit(0)
+
+
+def import_early(settings: Settings, files: list[str], target: str | None) -> None:
+    """Start the template that is likely to be wanted first, ahead of this process's own imports."""
+    pool = shared_pool()
+    pool.begin(settings)
+    if files:
+        # To ask the file would mean importing it, which is what the template should run beside.
+        named = re.search(rb"framework\s*=\s*.(torch|jax|tf|numpy)", Path(files[0]).read_bytes())
+        if named and not settings.python:
+            pool.begin_import(replace(base_target(named[1].decode()), keywords=True, ops=[]))
+    elif target and (found := built_in_targets().get(target.partition(":")[0])):
+        pool.begin_import(found)
 
 
 def _outcome(function: str, arguments: dict[str, Any]) -> dict[str, Any]:

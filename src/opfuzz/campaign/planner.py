@@ -1,16 +1,14 @@
 """Which slice runs next: every cell gets a first look, then time goes where it still pays."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from opfuzz.campaign.first_looks import FirstLooks
 from opfuzz.campaign.results import CellResult, Results
 from opfuzz.finding import Finding
 from opfuzz.properties import ORDER
-from opfuzz.search.cells import Candidate
-from opfuzz.search.slice import Cell, Slice, SliceResult
-from opfuzz.search.trial import STALLS
-from opfuzz.settings import Settings
+from opfuzz.search.slice import STALLS, Candidate, Cell, Slice, SliceResult
+from opfuzz.settings import PROFILES, Settings
 
 _FIRST_LOOK_SECONDS = 0.2
 _LONGEST_SLICE_SECONDS = 5.0
@@ -61,22 +59,13 @@ class Planner:
             stored = finding.stored
             if cell := by_name.get((stored.case.op, stored.target or "", stored.property)):
                 self._inherited.setdefault(cell, []).append(finding)
-        rng, many = random.Random(self._seed), len(self._leads) > 40
-
-        def order(lead: _Lead) -> float:
-            cell = lead.candidate.cell
-            if cell in self._inherited:
-                return -1
-            # A short run samples across ops and targets; it favours parity, and what is quick.
-            rank = ORDER.index(cell.property)
-            weight = (1 if rank else 0.3) * (4 if lead.candidate.slow else 1)
-            return rng.random() * weight if many else rank
-
-        self._unseen = sorted((x for x in self._leads.values() if not x.total.spent), key=order)
-        self._owners: dict[str, int] = {}
+        unseen = [lead.candidate for lead in self._leads.values() if not lead.total.spent]
+        # Over a night, every job imports every framework anyway.
+        brief = not PROFILES[settings.profile].slow
+        self._unseen = FirstLooks(unseen, self._inherited, self._seed, brief=brief)
 
     def next_slice(self, job: int, deadline: float | None) -> Slice | None:
-        lead = self._first_look(job) or self._most_promising()
+        lead = self._first_look(job) or self._most_promising() or self._first_look(job, idle=True)
         if lead is None:
             return None
         cell, total = lead.candidate.cell, lead.total
@@ -110,21 +99,14 @@ class Planner:
             if (finding.stored.case.op, finding.stored.target) == (cell.op, cell.target)
         ]
 
-    def _first_look(self, job: int) -> _Lead | None:
-        """Each job keeps to the frameworks that it has imported, while they have work."""
-        waiting = (index for index, lead in enumerate(self._unseen) if not lead.done)
-        first = chosen = next(waiting, None)
-        while chosen is not None:
-            if self._owners.setdefault(self._unseen[chosen].candidate.family, job) == job:
-                break
-            # The order matters more than an import, once another job has fallen far behind.
-            chosen = next(waiting, None) if chosen < 200 else None
-        index = first if chosen is None else chosen
-        return None if index is None else self._unseen.pop(index)
+    def _first_look(self, job: int, idle: bool = False) -> _Lead | None:
+        cell = self._unseen.take(job, lambda cell: not self._leads[cell].done, idle=idle)
+        return cell and self._leads[cell]
 
     def _most_promising(self) -> _Lead | None:
         # A cell with a count to reach stays on one lane, so that a seed gives the same cases.
         leads = [x for x in self._leads.values() if not x.done and not (x.busy and x.examples)]
+        leads = [lead for lead in leads if lead.candidate.cell not in self._unseen.waiting]
         return min(leads, key=lambda lead: (len(lead.busy), lead.clock), default=None)
 
     def finish(self, work: Slice, result: SliceResult, seconds: float) -> None:
@@ -134,6 +116,7 @@ class Planner:
         lead.busy.discard(work.lane)
         total.positions += [0] * (work.lane + 1 - len(total.positions))
         total.positions[work.lane] = result.position
+        self._unseen.charge(lead.candidate, seconds)
         seconds = max(seconds - result.startup_seconds, 0.01)
         total.spent += seconds
         news = (result.classes & ~total.classes).bit_count()

@@ -1,7 +1,6 @@
 """Which cells a run's settings select, and what each is made of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from opfuzz.catalogue import catalogue
@@ -13,24 +12,11 @@ from opfuzz.op import KernelOp, Op
 from opfuzz.properties import ORDER, properties
 from opfuzz.properties.base import Property
 from opfuzz.registry import find_target, is_model_file, load_file
+from opfuzz.search.slice import Candidate as Candidate
 from opfuzz.search.slice import Cell
 from opfuzz.settings import PROFILES, Settings
 from opfuzz.target import Target
 from opfuzz.targets import built_in_targets
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A cell, and what can be said of it before it runs."""
-
-    cell: Cell
-    status: str
-    """not-run, unsupported or unavailable."""
-    reason: str = ""
-    family: str = ""
-    """Cells of one family share an imported framework."""
-    cost: int = 1
-    slow: bool = False
 
 
 @cache

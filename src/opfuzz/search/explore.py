@@ -66,19 +66,23 @@ class _Search:
         self._started: float | None = None
 
     def run(self) -> None:
-        work, result, worker = self._work, self._result, self._trial.bench.worker
+        work, result, bench = self._work, self._result, self._trial.bench
         asked = time.monotonic()
-        worker.retire_if_grown()
-        worker.start()
-        result.environment = environment_of(worker)
-        self._started = time.monotonic()
-        result.startup_seconds = self._started - asked
-        bench = self._trial.bench
         regressions = [
             fitted(stored, bench)
             for stored in regressions_for(work.cell, work.settings)
             if stored.target or stored.case.dtype in (None, *bench.dtypes)
         ]
+        seeds = [stored.case for stored in regressions if stored.target is None]
+        stream = Stream(self._trial, work.seed, work.lane, seeds)
+        bench.worker.retire_if_grown()
+        if not bench.worker.launcher:
+            bench.pool.begin_import(bench.target, bench.binding.needs)
+            stream.warm_up(work.position)
+        bench.worker.start()
+        result.environment = environment_of(bench.worker)
+        self._started = time.monotonic()
+        result.startup_seconds = self._started - asked
         if work.position == work.lane == 0:
             for bug in stale_bugs(self._trial):
                 result.notes.append(f"the known bug {bug.id} no longer reproduces")
@@ -88,9 +92,7 @@ class _Search:
                 self._retry(stored)
                 if self._found_enough():
                     return
-        seeds = [stored.case for stored in regressions if stored.target is None]
         self._has_seeds = bool(seeds)
-        stream = Stream(self._trial, work.seed, work.lane, seeds)
         barren = 0
         while True:
             before = result.cases

@@ -7,6 +7,8 @@ from opfuzz.casefile import CaseFile
 from opfuzz.finding import Finding
 from opfuzz.settings import Settings
 
+STALLS = ("hang", "out-of-memory")
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -18,6 +20,20 @@ class Cell:
 
     def __str__(self) -> str:
         return f"{self.op}-{self.target}-{self.property}"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A cell, and what can be said of it before it runs."""
+
+    cell: Cell
+    status: str
+    """not-run, unsupported or unavailable."""
+    reason: str = ""
+    family: str = ""
+    """Cells of one family share an imported framework."""
+    cost: int = 1
+    slow: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opfuzz.case import Case
+from opfuzz.dtypes import numpy_dtype
 from opfuzz.errors import Unsupported
 from opfuzz.op import Op
 from opfuzz.search.trial import Trial
@@ -60,6 +61,12 @@ class Stream:
         if not lane and trial.property.name in ("parity", "soak"):
             self._fixed += [make(dtype) for dtype in dtypes for make in bench.op.workloads]
         self._plans: tuple[int, list[dict[str, object]]] = (-1, [])
+
+    def warm_up(self, position: int) -> None:
+        """Do what is slow the first time, while a template imports its framework."""
+        self._recipe(position)
+        for dtype in self._dtypes:
+            numpy_dtype(dtype)
 
     def _recipe(self, position: int) -> tuple[Recipe, bool]:
         """The structure at a position, and whether it is a fixed one."""

@@ -13,11 +13,11 @@ from opfuzz.known_bugs import KnownBug, known_bugs
 from opfuzz.properties.base import Property
 from opfuzz.routines.calls import forward
 from opfuzz.search.cells import resolve
+from opfuzz.search.slice import STALLS as STALLS
 from opfuzz.search.slice import Cell
 from opfuzz.search.tuning import in_each_configuration
 from opfuzz.worker.pool import WorkerPool
 
-STALLS = ("hang", "out-of-memory")
 Drawn: TypeAlias = Case | Unsupported
 
 

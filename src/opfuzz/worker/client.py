@@ -18,7 +18,7 @@ from opfuzz.failure import Failure, TargetFailed, gist
 from opfuzz.settings import Settings
 from opfuzz.target import Target
 from opfuzz.worker.launcher import Launcher, new_log, tail
-from opfuzz.worker.watchdog import MEGABYTE, Watchdog
+from opfuzz.worker.watchdog import MEGABYTE, Watchdog, own_memory
 
 _POLL_MS = 100
 _START_SECONDS = 120
@@ -49,6 +49,14 @@ class Worker:
         self._log = new_log()
         self._ahead: deque[tuple[str, Mapping[str, Any]]] = deque()
         """Calls that the worker has been given, and whose answers have not been read."""
+
+    @property
+    def launcher(self) -> Launcher | None:
+        """Its template, while it runs."""
+        return self._launcher if self._process else None
+
+    def memory(self) -> int:
+        return own_memory(self._process.pid) if self._process else 0
 
     def call(
         self,
@@ -115,7 +123,7 @@ class Worker:
     def start(self) -> None:
         if self._process is not None:
             return
-        self._launcher = self._launch()
+        self._launcher: Launcher = self._launch()
         self._channel, theirs = socket.socketpair()
         with theirs:
             self._process = psutil.Process(self._launcher.fork(theirs, self._log))

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from opfuzz import wire
 from opfuzz.errors import OpfuzzError, Unavailable
+from opfuzz.worker.watchdog import own_memory
 
 _DEFAULTS = {
     # Idle threads that spin would take the cores of the other jobs.
@@ -49,7 +50,8 @@ class Launcher:
         """`python` is another environment's interpreter; None is our own."""
         self._python = python
         self._imported: set[str] = set()
-        self._importing: list[str] = []
+        self._importing: list[list[str]] = []
+        """The requests that have had no answer yet."""
         self._log = new_log()
         self._control, theirs = socket.socketpair()
         variables = {**_DEFAULTS, **environment, **os.environ}
@@ -78,11 +80,14 @@ class Launcher:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def memory(self) -> int:
+        return own_memory(self._process.pid)
+
     def begin_import(self, modules: Iterable[str]) -> None:
         """Start importing, without waiting for the end."""
-        missing = [module for module in modules if module not in self._imported]
-        if missing and not self._importing:
-            self._importing = missing
+        asked = self._imported.union(*self._importing)
+        if missing := [module for module in modules if module not in asked]:
+            self._importing.append(missing)
             self._send({"import": missing, "path": [] if self._python else sys.path})
 
     def ensure_imported(self, modules: Iterable[str], check_time: Callable[[], None]) -> None:
@@ -91,10 +96,9 @@ class Launcher:
             while not select.select([self._control], [], [], 0.05)[0]:
                 check_time()
             self._finish_import()
-            self.begin_import(modules)
 
     def _finish_import(self) -> None:
-        modules, self._importing = self._importing, []
+        modules = self._importing.pop(0)
         reply = self._receive()
         if "missing" in reply:
             raise Unavailable(f"{reply['missing']} in {self._python or sys.executable}")
@@ -115,7 +119,7 @@ class Launcher:
         return int(self._ask({"stop": pid})["status"])
 
     def _ask(self, request: dict[str, int]) -> Any:
-        if self._importing:
+        while self._importing:
             self._finish_import()
         self._send(request)
         return self._receive()

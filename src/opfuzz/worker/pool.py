@@ -4,15 +4,15 @@ import atexit
 import math
 import time
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from opfuzz.settings import Settings
 from opfuzz.target import Target
 from opfuzz.worker.client import Worker
 from opfuzz.worker.launcher import Launcher
+from opfuzz.worker.watchdog import MEGABYTE
 
-# A file may hold dozens of kernels; the least recently used ones give up their workers.
-_MOST_WORKERS = 14
+_WEIGH_SECONDS = 3
 
 
 class OutOfTime(Exception):
@@ -28,6 +28,8 @@ class WorkerPool:
         self._launchers: dict[object, Launcher] = {}
         self._workers: dict[object, Worker] = {}
         self._modules: dict[object, list[str]] = {}
+        self._last_use: dict[Worker | Launcher, float] = {}
+        self._weighed = self._begun = time.monotonic()
 
     def begin(self, settings: Settings, seconds: float | None = None) -> None:
         """Start a piece of work that must end within `seconds`."""
@@ -35,6 +37,33 @@ class WorkerPool:
         self.deadline = math.inf if seconds is None else time.monotonic() + seconds
         for worker in self._workers.values():
             worker.settings = settings
+        if time.monotonic() - self._weighed > _WEIGH_SECONDS:
+            self._trim()
+        self._begun = time.monotonic()
+
+    def _trim(self) -> None:
+        """End idle processes, the longest idle first, until the rest fit `idle_memory`."""
+        sizes = {held: held.memory() for held in self._last_use}
+        excess = sum(sizes.values()) - self.settings.idle_memory * MEGABYTE
+        for held in sorted(sizes, key=self._last_use.__getitem__):
+            # What the last piece of work used stays, however large.
+            if excess <= 0 or self._last_use[held] >= self._begun:
+                break
+            if isinstance(held, Worker):
+                held.stop()
+            elif any(worker.launcher is held for worker in self._workers.values()):
+                continue
+            else:
+                self._discard(held)
+            excess -= sizes[held]
+        self._weighed = time.monotonic()
+
+    def _discard(self, launcher: Launcher) -> None:
+        self._launchers = {
+            key: kept for key, kept in self._launchers.items() if kept is not launcher
+        }
+        del self._last_use[launcher]
+        launcher.close()
 
     @property
     def seconds_waited(self) -> float:
@@ -48,36 +77,39 @@ class WorkerPool:
         """The target's worker. Each `role` gets one of its own."""
         python = self.settings.python.get(target.name)
         key = (target.label, target.source, python, role)
-        runtime = [target.runtime.partition(":")[0]] if isinstance(target.runtime, str) else []
-        modules = self._modules.setdefault(key, [*runtime, *target.preload, *_half_types(target)])
-        worker = self._workers.pop(key, None) or Worker(
-            target,
-            self.settings,
-            lambda: self._ready_launcher(target, python, modules),
-            self.check_time,
-        )
+        modules = self._modules.setdefault(key, _modules_of(target, self.settings))
+        if key not in self._workers:
+            launch = partial(self.ready_launcher, target, modules)
+            self._workers[key] = Worker(target, self.settings, launch, self.check_time)
+        worker = self._workers[key]
         if missing := [module for module in needs if module not in modules]:
             modules.extend(missing)
             worker.stop()  # imported in the template, they survive every crash
-        self._workers[key] = worker
-        if len(self._workers) > _MOST_WORKERS:
-            for idle in list(self._workers.values())[:-_MOST_WORKERS]:
-                idle.stop()
+        self._last_use[worker] = time.monotonic()
+        if worker.launcher:
+            self._last_use[worker.launcher] = time.monotonic()
         return worker
 
-    def _ready_launcher(self, target: Target, python: str | None, modules: list[str]) -> Launcher:
+    def begin_import(self, target: Target, needs: Sequence[str] = ()) -> None:
+        """Have the target's framework imported while this process does something else."""
+        self._launcher(target, "").begin_import([*_modules_of(target, self.settings), *needs])
+
+    def ready_launcher(self, target: Target, modules: Sequence[str], role: str = "") -> Launcher:
+        """A template that has imported these modules. Each `role` gets one of its own."""
+        launcher = self._launcher(target, role)
+        launcher.ensure_imported(modules, self.check_time)
+        return launcher
+
+    def _launcher(self, target: Target, role: str) -> Launcher:
+        python = self.settings.python.get(target.name)
         # A user's file may configure a module, such as Triton, that a built-in target imports.
-        key = (
-            python,
-            target.keywords,
-            tuple(target.requires),
-            tuple(sorted(target.environment.items())),
-        )
+        environment = tuple(sorted(target.environment.items()))
+        key = (python, target.keywords, tuple(target.requires), environment, role)
         if key in self._launchers and not self._launchers[key].alive:
-            self._launchers.pop(key).close()
+            self._discard(self._launchers[key])
         if key not in self._launchers:
             self._launchers[key] = Launcher(python, target.environment)
-        self._launchers[key].ensure_imported(modules, self.check_time)
+        self._last_use[self._launchers[key]] = time.monotonic()
         return self._launchers[key]
 
     def close(self) -> None:
@@ -85,11 +117,17 @@ class WorkerPool:
             self._workers.popitem()[1].close()
         while self._launchers:
             self._launchers.popitem()[1].close()
+        self._last_use.clear()
 
 
-def _half_types(target: Target) -> list[str]:
+def _modules_of(target: Target, settings: Settings) -> list[str]:
+    runtime = [target.runtime.partition(":")[0]] if isinstance(target.runtime, str) else []
+    return [*runtime, *target.preload, *_half_types(target, settings)]
+
+
+def _half_types(target: Target, settings: Settings) -> list[str]:
     """ml_dtypes is slow to import, so it goes into the template, if any case may need it."""
-    listed = [binding.dtypes or ["bfloat16"] for binding in target.bindings.values()]
+    listed = [settings.dtypes or b.dtypes or ["bfloat16"] for b in target.bindings.values()]
     needed = target.own_op or any(d.startswith(("bfloat", "float8")) for ds in listed for d in ds)
     return ["ml_dtypes"] if needed else []
 

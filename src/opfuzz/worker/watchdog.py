@@ -10,6 +10,15 @@ MEGABYTE = 2**20
 MOST_TIMEOUTS = 24
 
 
+def own_memory(pid: int) -> int:
+    """A process's bytes, with its share of those that it has in common with others."""
+    try:
+        process = psutil.Process(pid)
+        return int(process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss)
+    except psutil.Error:
+        return 0
+
+
 class Watchdog:
     """Watches one call. Growing memory and new child processes count as progress."""
 
