@@ -3,8 +3,8 @@
 python benchmarks/detection.py [--time 30] [--only TEXT]... [--tool opfuzz|hypothesis] [--json FILE]
 
 The kernels are in benchmarks/kernels/; a file's name says whether they are wrong or right. Each
-kernel gets a whole run, whose limit includes its imports. The times shown leave imports out, and add
-up all jobs: to the first failure, and for opfuzz also to the confirmed and shrunk finding.
+kernel gets a whole run, whose limit includes its imports. The times shown leave imports out, and
+add up all jobs: to the first failure, and for opfuzz also to the confirmed and shrunk finding.
 """
 
 import argparse

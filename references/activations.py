@@ -7,7 +7,7 @@ so the bounds there are absolute: a few roundings of 1.
 import math
 
 import numpy as np
-from scipy import special
+import scipy  # it imports scipy.special on first use, which other ops need not wait for
 
 from opfuzz.dtypes import Array
 from opfuzz.references.ball import FUNCTION_ROUNDINGS, Ball
@@ -21,7 +21,7 @@ _SIGMOID_TAIL, _NORMAL_TAIL = 40, 9
 
 def sigmoid(x: Ball) -> Ball:
     require_floats(x)
-    return x.apply(special.expit, _sigmoid_slope).widened(_cancellation(x))
+    return x.apply(scipy.special.expit, _sigmoid_slope).widened(_cancellation(x))
 
 
 def _sigmoid_slope(x: Ball) -> Ball:
@@ -53,7 +53,7 @@ def silu(x: Ball) -> Ball:
         y = sigmoid(v)
         return y + v * y * (1 - y)
 
-    return _gated(x, x.apply(lambda v: v * special.expit(v), slope, slope=1.1), _SIGMOID_TAIL)
+    return _gated(x, x.apply(lambda v: v * scipy.special.expit(v), slope, slope=1.1), _SIGMOID_TAIL)
 
 
 def gelu(x: Ball) -> Ball:
@@ -61,9 +61,11 @@ def gelu(x: Ball) -> Ball:
 
     def slope(v: Ball) -> Ball:
         density = (v.square() * -0.5).exp() * (1 / math.sqrt(2 * math.pi))
-        return v.apply(special.ndtr, lambda _: density).widened(_cancellation(v)) + v * density
+        return (
+            v.apply(scipy.special.ndtr, lambda _: density).widened(_cancellation(v)) + v * density
+        )
 
-    y = _gated(x, x.apply(lambda v: v * special.ndtr(v), slope, slope=1.13), _NORMAL_TAIL)
+    y = _gated(x, x.apply(lambda v: v * scipy.special.ndtr(v), slope, slope=1.13), _NORMAL_TAIL)
     # x * (1 + erf) may come before the halving.
     return y.undecided_where(np.isfinite(x.mid) & (x.mid > x.arithmetic.sum_limit / 2))
 

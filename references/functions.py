@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import special
+import scipy  # it imports scipy.special on first use, which other ops need not wait for
 
 from opfuzz.references.ball import Ball
 from opfuzz.references.rules import require_floats
@@ -55,4 +55,4 @@ def tanh(x: Ball) -> Ball:
 
 def erf(x: Ball) -> Ball:
     require_floats(x)
-    return x.apply(special.erf, lambda v: (-v.square()).exp() * (2 / math.sqrt(math.pi)))
+    return x.apply(scipy.special.erf, lambda v: (-v.square()).exp() * (2 / math.sqrt(math.pi)))

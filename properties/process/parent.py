@@ -3,7 +3,6 @@
 A target's ordinary worker will not do: it has started its runtime, which is what forks trip over.
 """
 
-import atexit
 import contextlib
 import select
 import signal
@@ -28,8 +27,6 @@ ROUTINES = "opfuzz.routines.loader"
 _LEAST_ASLEEP_SECONDS = 6.0
 _MOST_STDERR = 200_000
 
-_launchers: dict[object, Launcher] = {}
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -45,17 +42,11 @@ def modules_of(bench: Bench) -> list[str]:
 
 
 def _launcher(bench: Bench) -> Launcher:
-    """Apart from the pool's, whose workers must not get torch beside their own framework."""
-    target, python = bench.target, bench.settings.python.get(bench.target.name)
-    key = (python, tuple(target.requires), tuple(sorted(target.environment.items())))
-    if key not in _launchers or not _launchers[key].alive:
-        _launchers[key] = Launcher(python, target.environment)
-        atexit.register(_launchers[key].close)
+    """Its own template, since ordinary workers must not get torch beside their framework."""
     try:
-        _launchers[key].ensure_imported(modules_of(bench), bench.pool.check_time)
+        return bench.pool.ready_launcher(bench.target, modules_of(bench), role="loader")
     except Unavailable as missing:
         raise Unavailable(f"process needs torch for its DataLoader: {missing}") from None
-    return _launchers[key]
 
 
 def run_in_parent(bench: Bench, routine: str, call_seconds: float, **arguments: Any) -> Outcome:

@@ -86,4 +86,5 @@ def loader_script(bench: Bench, items: list[Case], setup: Setup, failure: Failur
         main=textwrap.indent(main.strip(), "    "),
     )
     # No tensor may be made on import, since that would use the runtime in the parent.
-    return program(bench, failure, body, _=Case(items[0].op, attrs=items[0].attrs))
+    bare = Case(items[0].op, attrs=items[0].attrs, threads=items[0].threads)
+    return program(bench, failure, body, _=bare)

@@ -41,13 +41,8 @@ def replay(*cases: str | Path, target: str | None = None, **settings: Any) -> li
     from opfuzz import regressions
     from opfuzz.search.replay import replay_file
 
-    loaded, paths = load_settings(**settings), []
-    for name in cases:
-        path = regressions.find_case_file(str(name), loaded)
-        found = casefile.case_files_in(path) if path.is_dir() else [path]
-        if not found:
-            raise OpfuzzError(f"there is no case file in {path}")
-        paths += found
+    loaded = load_settings(**settings)
+    paths = regressions.find_case_files(cases, loaded)
     for path in paths:
         casefile.load(path)  # a damaged file is refused before any runtime is imported
     job = Job()
@@ -78,11 +73,7 @@ def promote(*cases: str | Path, to: str | Path | None = None, **settings: Any) -
     from opfuzz import regressions
 
     loaded = load_settings(regressions=to, **settings)
-    found = [regressions.find_case_file(str(name), loaded) for name in cases]
-    paths = [
-        p for path in found for p in (casefile.case_files_in(path) if path.is_dir() else [path])
-    ]
-    stored = [casefile.load(path) for path in paths]
+    stored = [casefile.load(path) for path in regressions.find_case_files(cases, loaded)]
     return [regressions.store(one, Path(loaded.regressions)) for one in stored]
 
 

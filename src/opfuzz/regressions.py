@@ -3,7 +3,7 @@
 import hashlib
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,18 @@ def find_case_file(name: str, settings: Settings) -> Path:
         if matches:
             return matches[0]
     raise OpfuzzError(f"{name} is neither a file nor the id of a finding in {folders[0]}")
+
+
+def find_case_files(names: Iterable[str | Path], settings: Settings) -> list[Path]:
+    """Like `find_case_file`, where a folder stands for the case files in it."""
+    paths = []
+    for name in names:
+        path = find_case_file(str(name), settings)
+        found = casefile.case_files_in(path) if path.is_dir() else [path]
+        if not found:
+            raise OpfuzzError(f"there is no case file in {path}")
+        paths += found
+    return paths
 
 
 def store(stored: CaseFile, folder: Path) -> Path:

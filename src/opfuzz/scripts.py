@@ -75,7 +75,7 @@ else:
         if failure.kind == "accepted-invalid":
             body += f"    raise SystemExit({ACCEPTED!r})\n"
         return program(bench, failure, body, inputs=case)
-    position = int(failure.facts.get("output", "out").removeprefix("out") or 0)
+    position = failure.output_position
     raw = f"result = call(inputs)\ngot = outputs(result)[{position}]\n"
     if failure.kind == "wrong-dtype":
         raw += f"got = result[{position}] if isinstance(result, (tuple, list)) else result\n"
