@@ -53,7 +53,8 @@ def row(bug, stored):
     ops = ", ".join(bug.op[:4]) + (", ..." if len(bug.op) > 4 else "")
     columns = [
         f"[{bug.id}](../src/opfuzz/known_bugs/{Path(bug.case).name}): "
-        + bug.reason.replace("|", "\\|").replace("<", "&lt;").replace("*", "\\*"),
+        + bug.reason.replace("|", "\\|").replace("<", "&lt;").replace("*", "\\*")
+        + (f" Counted with {bug.same_as}." if bug.same_as else ""),
         ops,
         f"{', '.join(bug.target)} ({versions})",
         cell("; ".join(shown).replace(" contiguous", "")),
@@ -69,7 +70,7 @@ def ledger():
         stored = casefile.load(Path(bug.case))
         runtime = built_in_targets()[stored.target].extra
         rows.setdefault(runtime, []).append(row(bug, stored))
-        counts[runtime] += 1
+        counts[runtime] += not bug.same_as
     by_runtime = ", ".join(f"{count} in {runtime}" for runtime, count in counts.most_common())
     parts = [INTRODUCTION.format(count=counts.total(), by_runtime=by_runtime)]
     for runtime, _ in counts.most_common():

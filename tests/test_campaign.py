@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import pytest
 
 from opfuzz.campaign.executor import LocalJobs
+from opfuzz.campaign.first_looks import FirstLooks
 from opfuzz.campaign.planner import Planner
 from opfuzz.campaign.results import CellResult, Results
 from opfuzz.campaign.store import Store
@@ -138,6 +139,19 @@ def test_time_goes_to_what_is_new_and_not_to_what_keeps_failing():
         planner.finish(work, result, 1.0)
         slices[work.cell.op] += 1
     assert slices["fresh"] > 3 * slices["quiet"] > 15 * slices["failing"] > 0
+
+
+def test_slow_cells_wait_their_turn_and_none_is_left_out():
+    cells = [Cell(f"op{n}", "target", "parity") for n in range(200)]
+    unseen = {cell: Candidate(cell, "not-run", slow=n % 2 == 0) for n, cell in enumerate(cells)}
+    looks = FirstLooks(list(unseen.values()), (), seed=0, brief=False)
+    seconds = Counter()
+    while cell := looks.take(0, lambda cell: True):
+        looks.charge(unseen[cell], cost := 10 if unseen[cell].slow else 1)
+        seconds[unseen[cell].slow] += cost
+    assert seconds == {False: 100, True: 50}
+    rest = list(iter(lambda: looks.take(0, lambda cell: True, idle=True), None))
+    assert len(rest) == 95 and not looks.waiting
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ def test_from_a_finding_to_a_regression_test(tmp_path):
     assert "--kernels" in run_cli("replay", finding["case"], cwd=tmp_path).stderr
     assert run_cli("replay", finding["case"], "--target=jax", cwd=tmp_path).returncode == 0
 
+    (tmp_path / "empty").mkdir()
+    assert "no case file in" in run_cli("promote", "empty", cwd=tmp_path).stderr
     assert run_cli("promote", finding["id"], cwd=tmp_path).returncode == 0
     assert "unknown target" in run_python("-m", "pytest", cwd=tmp_path).stdout
     write(tmp_path / "pyproject.toml", '[tool.opfuzz]\nkernels = ["my kernel.py"]')

@@ -86,6 +86,13 @@ def test_a_bug_that_no_longer_shows_is_reported(tmp_path):
     assert "the known bug no-rows no longer reproduces" in notes
 
 
+def test_same_as_must_name_a_bug(tmp_path):
+    path = Path(own_bug(tmp_path))
+    path.write_text(path.read_text() + 'same_as = "tf-xla-max-nna"')
+    with pytest.raises(OpfuzzError, match="nearest is 'tf-xla-max-nan'"):
+        known_bugs(str(path))
+
+
 def test_a_misspelt_key_names_the_nearest(tmp_path):
     with pytest.raises(OpfuzzError, match="nearest is 'reason'"):
         known_bugs(own_bug(tmp_path, key="raeson"))

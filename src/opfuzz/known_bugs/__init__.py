@@ -32,6 +32,7 @@ class KnownBug:
     upstream: str = ""
     needs: str = ""
     avoid: bool = False
+    same_as: str = ""
 
     def covers(self, op: str, target: str, property_name: str) -> bool:
         in_scope = not self.property or property_name in self.property
@@ -56,6 +57,9 @@ def known_bugs(*paths: str) -> list[KnownBug]:
             for bug in _read_file(file):
                 if bugs.setdefault(bug.id, bug) != bug:
                     raise OpfuzzError(f"{file}: another known bug has the id {bug.id!r}")
+    for bug in bugs.values():
+        if bug.same_as and bug.same_as not in bugs:
+            raise unknown_name(f"bug in the same_as of {bug.id}", bug.same_as, bugs)
     return list(bugs.values())
 
 
