@@ -64,7 +64,7 @@ def run_in_parent(bench: Bench, routine: str, call_seconds: float, **arguments: 
         watch = FamilyWatch(parent, Path(folder), asleep, busy, bench.settings.memory)
         try:
             arguments["folder"] = folder
-            wire.send(channel, {"routine": f"{ROUTINES}:{routine}", "arguments": arguments})
+            wire.send(channel, {"routine": f"{ROUTINES}:{routine}", "each": [arguments]})
             while not select.select([channel], [], [], 0.1)[0]:
                 bench.pool.check_time()
                 if launcher.has_ended(parent.pid):
