@@ -85,7 +85,7 @@ def confirm(bug, folder, settings):
     """The outcome, and a line of evidence."""
     stored = casefile.load(Path(bug.case))
     target = built_in_targets()[stored.target]
-    if bug.needs and bug.needs not in cpu_features():
+    if not bug.shows_on(cpu_features()):
         return OTHER_CPU, bug.needs
     if missing := why_unavailable(target, stored.case.op, settings):
         return "not installed", missing

@@ -1,5 +1,6 @@
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,14 @@ def test_a_bug_that_no_longer_shows_is_reported(tmp_path):
     run_cli("run", BROKEN, "--known", known, *flags, cwd=tmp_path)
     notes = json.loads((tmp_path / "run.json").read_text())["notes"]
     assert "the known bug no-rows no longer reproduces" in notes
+
+
+@pytest.mark.parametrize(
+    ("needs", "shows"),
+    [("", True), ("avx2", True), ("sve", False), ("no avx2", False), ("no sve", True)],
+)
+def test_a_bug_may_need_a_cpu_feature_or_its_absence(needs, shows):
+    assert replace(known_bugs()[0], needs=needs).shows_on(["avx2"]) is shows
 
 
 def test_same_as_must_name_a_bug(tmp_path):

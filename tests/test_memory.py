@@ -58,7 +58,7 @@ def test_a_wrong_value_that_poison_did_not_cause_is_left_to_parity():
 
 
 def test_a_kernel_that_guards_break_is_unsupported_and_not_flagged():
-    result = memory("right_and_resizes", examples=3)
+    result = memory("right_and_resizes", examples=12)
     assert not result.findings
     assert result.unsupported["the kernel does not run on guarded memory"]
 

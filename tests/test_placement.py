@@ -10,6 +10,7 @@ import opfuzz
 from opfuzz import casefile
 from opfuzz.cli.summary import summary
 from opfuzz.errors import OpfuzzError
+from opfuzz.known_bugs import known_bugs
 from opfuzz.search.cells import select_cells
 from opfuzz.search.replay import replay_file
 from opfuzz.settings import Settings
@@ -23,7 +24,18 @@ slow = pytest.mark.slow
 
 def caught(fault, op):
     needs(MODULES[op.removesuffix("_placement")])
-    return new_findings(search(op, fault, "placement", source=FAULTS, examples=600))[0]
+    # A fault is injected into the real runtime, whose own bugs are not what is looked for.
+    (real,) = [bug for bug in known_bugs() if bug.id == "tf-mirrored-mean-not-moved"]
+    found = (
+        finding
+        for seed in range(3)
+        for finding in search(
+            op, fault, "placement", source=FAULTS, examples=600, seed=seed
+        ).findings
+    )
+    return next(
+        f for f in found if op not in real.op or not real.explains(f.stored.case, f.failure)
+    )
 
 
 def test_programs_run_on_the_eager_targets_only():

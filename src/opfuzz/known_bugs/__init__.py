@@ -38,6 +38,10 @@ class KnownBug:
         in_scope = not self.property or property_name in self.property
         return (op in self.op or "*" in self.op) and target in self.target and in_scope
 
+    def shows_on(self, cpu_features: Sequence[str]) -> bool:
+        feature = self.needs.removeprefix("no ")
+        return not feature or (feature in cpu_features) == (feature == self.needs)
+
     def explains(self, case: Case, failure: Failure | None) -> bool:
         """With no failure: whether the case alone meets the predicate."""
         if failure and failure.kind not in self.kind:

@@ -27,7 +27,7 @@ def stale_bugs(trial: Trial) -> Iterator[KnownBug]:
     for bug in trial.known:
         stored = _case_of(bug.case)
         own = Cell(stored.case.op, stored.target or "", stored.property, trial.cell.source)
-        if own != trial.cell or bug.avoid or (bug.needs and bug.needs not in cpu_features()):
+        if own != trial.cell or bug.avoid or not bug.shows_on(cpu_features()):
             continue
         if stored.history:
             trial.afresh(stored.history)
