@@ -1,6 +1,7 @@
 """TensorFlow: eager, as a graph, and compiled by XLA."""
 
 import contextlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from opfuzz.runtime import Runtime, under_test
 from opfuzz.target import Target, Tensor
 
 LOGICAL_CPUS = 8
+# A graph's error opens with the stack that traced it, which is ours and would bury the cause.
+_TRACE = re.compile(r"\AGraph execution error:\s*(Detected at node .*\n(\n|[ <].*\n)*)*")
 
 
 class TensorFlowRuntime(Runtime):
@@ -104,7 +107,10 @@ class GraphRuntime(TensorFlowRuntime):
                 raise OpfuzzError("TensorFlow did not mark the graph for XLA")
             self._graphs[key] = graph
             self.compilations += 1
-        return self._graphs[key](*tensors)
+        try:
+            return self._graphs[key](*tensors)
+        except tf.errors.OpError as error:
+            raise type(error)(error.node_def, error.op, _TRACE.sub("", error.message)) from None
 
 
 class XlaRuntime(GraphRuntime):

@@ -7,6 +7,7 @@ from opfuzz.targets.padding import widths_by_axis
 
 
 @binds()
+@binds(targets=["tf-xla"], accepts={"index": "tf.gather documents that XLA does not check it"})
 def gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     import numpy as np
     import tensorflow as tf
