@@ -126,7 +126,7 @@ def _modules_of(target: Target, settings: Settings) -> list[str]:
 
 
 def _half_types(target: Target, settings: Settings) -> list[str]:
-    """ml_dtypes is slow to import, so it goes into the template, if any case may need it."""
+    """ml_dtypes can be slow to import, so it goes into the template, if any case may need it."""
     listed = [settings.dtypes or b.dtypes or ["bfloat16"] for b in target.bindings.values()]
     needed = target.own_op or any(d.startswith(("bfloat", "float8")) for ds in listed for d in ds)
     return ["ml_dtypes"] if needed else []
