@@ -88,6 +88,8 @@ class Target:
     """It runs only when named, or under the nightly profile."""
     value_sets: int = 4
     """Cases per drawn structure: more where a new shape costs a compilation."""
+    most_value_sets: int | None = None
+    """Fewer for a compiler with an eager sibling that tries values, so its time goes to shapes."""
     preload: Sequence[str] = ()
     """Further modules for the worker's template to import, so that a restart is quick."""
     timeout: float = 5.0

@@ -103,7 +103,7 @@ class Stream:
         """A long search has seen most sorts of shape, and spends more on values."""
         target, claim = self._trial.bench.target, self._trial.property
         if claim.value_sets or not (claim.forward and target.takes_new_shapes_cheaply):
-            return claim.value_sets or target.value_sets
+            return claim.value_sets or target.most_value_sets or target.value_sets
         return target.value_sets * min(1 + position // _MORE_VALUES_EVERY, 4)
 
     def cases_at(self, position: int) -> Iterator[Case | Unsupported]:

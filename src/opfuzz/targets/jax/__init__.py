@@ -52,5 +52,6 @@ TARGETS = [
         name="jax-jit",
         runtime="opfuzz.targets.jax.runtime:JitRuntime",
         script=_SCRIPT.format(wrap="jax.jit"),
+        most_value_sets=8,
     ),
 ]

@@ -48,6 +48,7 @@ TARGETS = [
         runtime="opfuzz.targets.tf.runtime:GraphRuntime",
         script=_SCRIPT.format(function="tf.function(kernel, autograph=False)"),
         value_sets=12,
+        most_value_sets=3,
     ),
     replace(
         TF,
@@ -56,6 +57,7 @@ TARGETS = [
         script=_SCRIPT.format(function="tf.function(kernel, autograph=False, jit_compile=True)"),
         slow=True,
         value_sets=24,
+        most_value_sets=12,
         timeout=30,
     ),
 ]
