@@ -107,10 +107,13 @@ def _leading(lines: _Lines, count: int, descending: bool, nan_spoils_order: bool
         ranked, source = np.sort(index, -1), lines.pick(lines.values, index)
         if (repeats := ranked[..., 1:][ranked[..., 1:] == ranked[..., :-1]]).size:
             return f"out1 holds the index {repeats[0]} twice in one line"
-        unlike = ~_same(got, source) & ~(lines.pick(lines.flushed, index) & (got == 0))
+        keys, unlike = lines.pick(lines.keys, index), ~_same(got, source)
+        if lines.flushed.any():
+            # Values and indices may come from two sorts, which order such ties differently.
+            tiny = np.where(lines.flushed, np.abs(lines.values), 0).max(-1, keepdims=True)
+            unlike &= ~((keys == 0) & (np.abs(got) <= tiny))
         if wrong := where(unlike, "out{} = {}, but its index {} holds {}", got, index, source):
             return wrong
-        keys = lines.pick(lines.keys, index)
         if has_nan.any() and not nan_spoils_order:
             # NaNs may lie anywhere, so they are moved to where `wanted` has them.
             keys = lines.pick(keys, np.argsort((keys != keys) != descending, -1, kind="stable"))

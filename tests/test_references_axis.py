@@ -1,10 +1,14 @@
 """The references of reductions and norms, against ONNX's node cases."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from onnx_cases import check_against_onnx
 from opfuzz.case import Case
+from opfuzz.catalogue import catalogue
+from opfuzz.references.arithmetic import Arithmetic
 
 
 @pytest.mark.parametrize(("node", "op"), [("Softmax", "softmax"), ("LogSoftmax", "log_softmax")])
@@ -92,3 +96,13 @@ def test_batch_norm():
         return Case("batch_norm", tensors, options), outputs[:1]
 
     check_against_onnx("BatchNormalization", translate, at_least=4)
+
+
+def test_a_sort_that_flushes_may_order_values_and_indices_of_tiny_ties_apart():
+    x = np.array([0, 1e-40, 1], np.float32)
+    case = Case("sort", {"x": x}, {"axis": 0, "descending": False})
+    swapped, order = x[[1, 0, 2]], np.arange(3)
+    flushing = catalogue()["sort"].evaluate(case, partial(Arithmetic, flushes=True))
+    assert flushing.objection([swapped, order]) is None
+    assert flushing.objection([x[[2, 1, 2]], order])
+    assert catalogue()["sort"].evaluate(case).objection([swapped, order])
