@@ -14,6 +14,8 @@ _FIRST_LOOK_SECONDS = 0.2
 _LONGEST_SLICE_SECONDS = 5.0
 # Most bugs are wrong values on some shape; a kernel that is impure is so on nearly every case.
 _PRIORS = {"parity": 3, "layout": 2, "gradient": 2, "batch": 0.6, "determinism": 0.5, "purity": 0.3}
+# One cell of these stands for a whole runtime, where others stand for one op.
+_PRIORS |= {"placement": 20, "lifecycle": 5}
 _CLASSES_PER_FINDING = 20
 # So many causes on one op and target are one broken kernel, and more would only fill the disk.
 _MOST_CAUSES = 25
