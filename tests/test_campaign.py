@@ -141,6 +141,21 @@ def test_time_goes_to_what_is_new_and_not_to_what_keeps_failing():
     assert slices["fresh"] > 3 * slices["quiet"] > 15 * slices["failing"] > 0
 
 
+def test_a_run_of_slow_cells_alone_looks_at_each():
+    cells = [Cell(f"op{n}", "tf-xla", "parity") for n in range(60)]
+    results = Results(cells={cell: CellResult(cell) for cell in cells})
+    planner = Planner(
+        [Candidate(c, "not-run", slow=True) for c in cells], Settings(), results, None
+    )
+    seen = []
+    for _ in range(120):
+        work = planner.next_slice(0, None)
+        results.absorb(result := SliceResult(cell=work.cell, cases=10))
+        planner.finish(work, result, 1.0)
+        seen.append(work.cell)
+    assert set(seen[:60]) == set(seen[60:]) == set(cells)
+
+
 def test_slow_cells_wait_their_turn_and_none_is_left_out():
     cells = [Cell(f"op{n}", "target", "parity") for n in range(200)]
     unseen = {cell: Candidate(cell, "not-run", slow=n % 2 == 0) for n, cell in enumerate(cells)}

@@ -34,8 +34,14 @@ class FirstLooks:
         self._seconds += seconds
         self._slow_seconds += seconds * candidate.slow
 
+    def holds_back(self, candidate: Candidate) -> bool:
+        """No slow cell gets a second look while another has had none."""
+        return candidate.cell in self.waiting or (candidate.slow and bool(self._slow))
+
     def take(self, job: int, is_open: Callable[[Cell], bool], *, idle: bool = False) -> Cell | None:
         """The next cell that is due. For a job that would be `idle`, any slow one is."""
+        # A closed cell gets no look, and must not hold back the others for ever.
+        self._slow = [candidate for candidate in self._slow if is_open(candidate.cell)]
         slow_is_due = idle or self._slow_seconds < _SLOW_SHARE * self._seconds
         for queue in (self._slow, self._quick) if slow_is_due else (self._quick,):
             if (index := self._choose(queue, job, is_open)) is not None:

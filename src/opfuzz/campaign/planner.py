@@ -108,7 +108,7 @@ class Planner:
     def _most_promising(self) -> _Lead | None:
         # A cell with a count to reach stays on one lane, so that a seed gives the same cases.
         leads = [x for x in self._leads.values() if not x.done and not (x.busy and x.examples)]
-        leads = [lead for lead in leads if lead.candidate.cell not in self._unseen.waiting]
+        leads = [lead for lead in leads if not self._unseen.holds_back(lead.candidate)]
         return min(leads, key=lambda lead: (len(lead.busy), lead.clock), default=None)
 
     def finish(self, work: Slice, result: SliceResult, seconds: float) -> None:
