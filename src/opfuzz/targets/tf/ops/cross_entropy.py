@@ -1,5 +1,7 @@
 """cross_entropy."""
 
+from functools import partial
+
 from opfuzz.case import Case
 from opfuzz.target import Tensor, binds
 
@@ -12,10 +14,13 @@ def _more_than_a_loss_per_row(case: Case) -> str | None:
 
 
 # It widens float16 to float32, and computes in bfloat16 step by step.
-@binds(
-    rounds_steps=True,
-    refuses=_more_than_a_loss_per_row,
-    accepts={"value": "the op has no such arguments"},
+_binds = partial(binds, rounds_steps=True, refuses=_more_than_a_loss_per_row)
+_IGNORED = {"value": "the op has no such arguments"}
+
+
+@_binds(accepts=_IGNORED)
+@_binds(
+    targets=["tf-xla"], accepts=_IGNORED | {"index": "a compiled op cannot raise, and gives NaN"}
 )
 def cross_entropy(
     logits: Tensor, target: Tensor, *, reduction: str, ignore_index: int, label_smoothing: float

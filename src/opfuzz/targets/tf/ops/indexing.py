@@ -24,6 +24,12 @@ def gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
 
 # The documentation of tf.scatter_nd leaves the order of the additions open.
 @binds(dtypes=NUMBERS, deterministic=False)
+@binds(
+    targets=["tf-xla"],
+    dtypes=NUMBERS,
+    deterministic=False,
+    accepts={"index": "XLA's Scatter skips an update that is out of bounds"},
+)
 def scatter_add(x: Tensor, index: Tensor, src: Tensor, *, axis: int) -> Tensor:
     import numpy as np
     import tensorflow as tf
