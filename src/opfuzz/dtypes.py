@@ -35,7 +35,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def _ml_dtypes() -> Any:
-    """Imported on first use, since release 0.7.0 takes longer than NumPy and Hypothesis together."""
+    """Imported on first use, since its release 0.7.0 takes a second or two."""
     import ml_dtypes
 
     return ml_dtypes
