@@ -11,6 +11,7 @@ import tempfile
 
 import opfuzz
 from opfuzz.campaign.runner import Observer
+from opfuzz.environment import cpu_features
 from opfuzz.known_bugs import known_bugs
 
 BUGS = {
@@ -57,6 +58,9 @@ def main():
         if options.words and not {op, target} & set(options.words):
             continue
         hunter = Hunter(names)
+        if absent := [bug for bug in hunter.wanted if not bug.shows_on(cpu_features())]:
+            print(f"{op:14}{target:15}{absent[0].id:48}needs {absent[0].needs}")
+            continue
         with tempfile.TemporaryDirectory() as out:
             limits = {"time": options.time, "seed": options.seed, "no_known": True}
             opfuzz.run(ops=op, targets=target, out=out, observer=hunter, **limits)
