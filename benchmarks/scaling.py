@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -16,18 +17,43 @@ import opfuzz
 from opfuzz.report.page import render_page
 
 EXAMPLE = Path(__file__).parent.parent / "examples/blocked_softmax.py"
+SPIN = """
+import time
+end, turns = time.monotonic() + 4, 0
+while time.monotonic() < end:
+    turns += 1
+print(turns)
+"""
 TIMER = """<script nonce="page">
 onload = () => { document.body.offsetHeight; document.title = `took ${performance.now()}`; };
 </script></body>"""
 
 
+def spins(count):
+    """How far plain Python loops get, side by side: the limit that the machine sets."""
+    loops = [
+        subprocess.Popen([sys.executable, "-c", SPIN], stdout=subprocess.PIPE) for _ in range(count)
+    ]
+    return sum(int(loop.communicate()[0]) for loop in loops)
+
+
 def jobs(folder, seconds):
     cells = {"ops": ["softmax", "layer_norm", "add", "sum"], "properties": "parity"}
-    one, two = (
-        opfuzz.run(targets="torch", jobs=n, time=seconds, seed=0, out=folder, **cells).cases
-        for n in (1, 2)
-    )
+
+    def cases(count):
+        return opfuzz.run(
+            targets="torch", jobs=count, time=seconds, seed=0, out=folder, **cells
+        ).cases
+
+    one, two = cases(1), cases(2)
     print(f"one job {one:,} cases, two jobs {two:,}: {two / one:.2f} times")
+    # A lone job's worker runs ahead on the spare core, which a second job takes away.
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    confined = cases(1)
+    os.sched_setaffinity(0, cores)
+    print(f"one job on one core {confined:,} cases: {two / confined:.2f} times")
+    print(f"two plain loops against one: {spins(2) / spins(1):.2f} times")
 
 
 def report(folder):
