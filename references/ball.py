@@ -367,7 +367,7 @@ class Ball:
     def sum(self, axis: Axes = None, keepdims: bool = False, exact_if_whole: bool = True) -> Ball:
         terms, kept = _reduction(self.shape, axis)
         return self.accumulated(
-            lambda values: np.add.reduce(values, axis, keepdims=keepdims),
+            lambda values: values.sum(axis, keepdims=keepdims),
             terms,
             lambda g: g.reshape(kept).broadcast_to(self.shape),
             exact_if_whole=exact_if_whole,

@@ -103,7 +103,7 @@ class Planner:
 
     def _first_look(self, job: int, idle: bool = False) -> _Lead | None:
         cell = self._unseen.take(job, lambda cell: not self._leads[cell].done, idle=idle)
-        return cell and self._leads[cell]
+        return self._leads[cell] if cell else None
 
     def _most_promising(self) -> _Lead | None:
         # A cell with a count to reach stays on one lane, so that a seed gives the same cases.
