@@ -4,6 +4,9 @@ import re
 
 import pytest
 
+from one_case import trial_of
+from opfuzz.case import Case
+from opfuzz.dtypes import cast
 from support import ROOT, assert_passes, needs, new_findings, run_cli, run_python, search, write
 
 OWN = ROOT / "tests/kernels/own_ops.py"
@@ -99,3 +102,11 @@ def test_the_report_says_how_tight_the_bound_was_and_warns_of_zeros(tmp_path):
     done = run_cli("run", file, "--property=parity", "--examples=60", "--seed=0", cwd=tmp_path)
     assert "measured bound of mine" in done.stdout
     assert "zeros would have passed" in done.stdout
+
+
+def test_a_reference_that_rounds_luckily_does_not_tighten_the_bound():
+    needs("torch")
+    tensors = {"x": [[72.421173, 72.247772]], "weight": [0, 5417], "bias": [0, 0]}
+    name = "layer_norm_as_scale_and_shift"
+    trial = trial_of(name, name, "parity", ROOT / "benchmarks/kernels/right_torch.py")
+    assert not trial.new_failures(Case(name, {k: cast(v, "float32") for k, v in tensors.items()}))

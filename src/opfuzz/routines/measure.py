@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -80,10 +81,10 @@ def measure(
         positive = reference.attempt(_map_floats(wide, np.abs), truth) or truth
         native = reference.attempt(given, truth) if narrow else None
         double = any(values.dtype == np.float64 for values in case.tensors.values())
-        # One run may round luckily, so its neighbours are run too.
-        for arrays in (
-            [wide, *_nudged(wide, 2.0**-12, pairs // 2, at_zero=False)] if pairs > 1 else []
-        ):
+        # One run may round luckily, so its neighbours are run too. Opposite ones would share
+        # their luck: a sum of two is exact in both, or in neither.
+        neighbours = islice(_nudged(wide, 2.0**-12, 2 * pairs, at_zero=False), 0, None, 2)
+        for arrays in chain([wide], neighbours) if pairs > 1 else ():
             single = _map_floats(arrays, lambda values: cast(values, "float32"))
             exact = reference.attempt(_map_floats(single, lambda v: v.astype(np.float64)), truth)
             if exact and (rounded := reference.attempt(single, truth)):
