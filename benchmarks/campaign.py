@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from opfuzz.campaign.store import Store
+from opfuzz.worker.watchdog import MEGABYTE, own_memory
 
 
 def family(pid):
@@ -29,11 +30,7 @@ def family(pid):
 
 
 def megabytes(processes):
-    total = 0
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total / 2**20
+    return sum(own_memory(process.pid) for process in processes) / MEGABYTE
 
 
 def is_alive(process):

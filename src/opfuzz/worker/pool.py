@@ -77,7 +77,9 @@ class WorkerPool:
         """The target's worker. Each `role` gets one of its own."""
         python = self.settings.python.get(target.name)
         key = (target.label, target.source, python, role)
-        modules = self._modules.setdefault(key, _modules_of(target, self.settings))
+        if key not in self._modules:
+            self._modules[key] = _modules_of(target, self.settings)
+        modules = self._modules[key]
         if key not in self._workers:
             launch = partial(self.ready_launcher, target, modules)
             self._workers[key] = Worker(target, self.settings, launch, self.check_time)
