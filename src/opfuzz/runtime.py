@@ -56,6 +56,10 @@ class Runtime:
         """What may follow the colon in this target's name."""
         return ["cpu"]
 
+    def device_fault(self) -> str | None:
+        """After an exception: the error that the device now gives for every call, if any."""
+        return None
+
     def for_reference(self, reference: Callable[..., Any]) -> "Runtime":
         """This runtime, set up to call a user's reference instead of their kernel."""
         self.reference = reference

@@ -17,6 +17,12 @@ Tensor: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def is_named_by(label: str, name: str) -> bool:
+    """`torch` names the CPU alone, and `torch:cuda` each of its GPUs. JAX takes either word."""
+    label, name = (text.replace(":cuda", ":gpu") for text in (label, name))
+    return label == name or (":" in name and label.startswith(f"{name}:"))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Binding:
     """One op on one target."""

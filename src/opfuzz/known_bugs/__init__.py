@@ -11,6 +11,7 @@ from opfuzz.errors import OpfuzzError, unknown_name
 from opfuzz.failure import Failure
 from opfuzz.known_bugs.predicate import holds, parse
 from opfuzz.settings import read_toml
+from opfuzz.target import is_named_by
 
 VERSION = 1
 SHIPPED = Path(__file__).parent
@@ -36,7 +37,8 @@ class KnownBug:
 
     def covers(self, op: str, target: str, property_name: str) -> bool:
         in_scope = not self.property or property_name in self.property
-        return (op in self.op or "*" in self.op) and target in self.target and in_scope
+        on_target = any(is_named_by(target, name) for name in self.target)
+        return (op in self.op or "*" in self.op) and on_target and in_scope
 
     def shows_on(self, cpu_features: Sequence[str]) -> bool:
         feature = self.needs.removeprefix("no ")

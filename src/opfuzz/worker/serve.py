@@ -45,10 +45,10 @@ def serve(channel: socket.socket) -> None:
         if "routine" not in request:
             channel.sendall(_outcome(partial(start, **request)))
         for arguments in request.get("each", ()):
-            channel.sendall(_outcome(partial(run, request["routine"], arguments)))
+            channel.sendall(_outcome(partial(run, request["routine"], arguments), runtime))
 
 
-def _outcome(action: Callable[[], Any]) -> bytes:
+def _outcome(action: Callable[[], Any], runtime: Runtime | None = None) -> bytes:
     try:
         remarks.clear()
         return wire.encode({"value": action(), "remarks": remarks})
@@ -57,7 +57,8 @@ def _outcome(action: Callable[[], Any]) -> bytes:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
         where = "".join(traceback.format_list(theirs[:1] + theirs[1:][-1:]))
-        return wire.encode({"raised": type(error).__name__, "text": str(error), "where": where})
+        reply = {"raised": type(error).__name__, "text": str(error), "where": where}
+        return wire.encode({**reply, "device_fault": runtime and runtime.device_fault()})
     except Unsupported as reason:
         return wire.encode({"unsupported": str(reason)})
     except OpfuzzError as error:

@@ -35,6 +35,13 @@ class JaxRuntime(Runtime):
         others = [device for device in jax.devices() if device.platform != "cpu"]
         return ["cpu", *(f"{device.platform}:{index}" for index, device in enumerate(others))]
 
+    def device_fault(self) -> str | None:
+        try:
+            self.to_host(self.to_device(np.zeros(1, np.float32)))
+        except jax.errors.JaxRuntimeError as error:
+            return str(error)
+        return None
+
     def for_reference(self, reference: Callable[..., Any]) -> Runtime:
         if self._references is None:
             self._references = _ReferenceRuntime(self.target)

@@ -51,6 +51,17 @@ class TorchRuntime(Runtime):
         count = torch.accelerator.device_count() if found else 0
         return ["cpu", *(f"{found.type}:{index}" for index in range(count) if found)]
 
+    def device_fault(self) -> str | None:
+        try:
+            self._wait_for_device()
+        except RuntimeError as error:
+            return str(error)
+        return None
+
+    def _wait_for_device(self) -> None:
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+
     def configure(self, case: Case) -> None:
         if torch.get_num_threads() != case.threads:
             torch.set_num_threads(case.threads)
@@ -82,6 +93,7 @@ class TorchRuntime(Runtime):
         return isinstance(value, torch.Tensor)
 
     def to_host(self, tensor: Tensor) -> Array:
+        self._wait_for_device()  # copying an empty tensor would not
         name = str(tensor.dtype).removeprefix("torch.")
         if name in _CARRIERS:
             bits = tensor.detach().cpu().view(getattr(torch, _CARRIERS[name])).numpy(force=True)
