@@ -13,15 +13,17 @@ import numpy as np
 import psutil
 
 from opfuzz import casefile
+from opfuzz.campaign.executor import visible_gpus
 from opfuzz.catalogue import catalogue
 from opfuzz.environment import cpu_features
 from opfuzz.failure import gist
+from opfuzz.registry import find_target
 from opfuzz.render import printable
 from opfuzz.scripts import ACCEPTED
 from opfuzz.search.cells import why_unavailable
+from opfuzz.search.explain import script_of
 from opfuzz.search.slice import Cell
 from opfuzz.search.trial import Trial
-from opfuzz.targets import built_in_targets
 from opfuzz.worker.pool import shared_pool
 from opfuzz.worker.watchdog import Watchdog
 
@@ -30,7 +32,8 @@ WITHOUT_OPFUZZ = (
     "runpy.run_path(sys.argv[0], run_name='__main__')"
 )
 STUCK_SECONDS = 150
-CONFIRMED, OTHER_CPU = "confirmed", "needs another CPU"
+CONFIRMED = "confirmed"
+OTHER_CPU, NO_GPU, FIXED = "needs another CPU", "needs a GPU", "fixed in this release"
 
 
 def run_capped(python, script, megabytes):
@@ -75,7 +78,7 @@ def shows(case, failure, ending, output):
         return _is_wrong_answer(case, failure, output)
     marks = {
         "accepted-invalid": ACCEPTED,
-        "crash": "DataLoader worker (pid",
+        "crash": "CUDA error" if "device faulted" in failure.message else "DataLoader worker (pid",
         "hang": "Timeout (",
     }
     return marks.get(failure.kind, "\nAssertionError") in output
@@ -84,13 +87,17 @@ def shows(case, failure, ending, output):
 def confirm(bug, folder, settings):
     """The outcome, and a line of evidence."""
     stored = casefile.load(Path(bug.case))
-    target = built_in_targets()[stored.target]
+    target = find_target(stored.target)
     if not bug.shows_on(cpu_features()):
         return OTHER_CPU, bug.needs
+    if target.device and not visible_gpus():
+        return NO_GPU, ""
     if missing := why_unavailable(target, stored.case.op, settings):
         return "not installed", missing
     trial = Trial.of(Cell(stored.case.op, target.label, stored.property), shared_pool())
-    if not (source := trial.property.script(trial.bench, stored.case, stored.failure)):
+    if trial.is_fixed(bug):
+        return FIXED, bug.fixed_in
+    if not (source := script_of(trial, stored.case, stored.failure, stored.history)):
         return "no script", ""
     script = folder / f"{bug.id}.py"
     script.write_text(source)
@@ -104,13 +111,13 @@ def confirm(bug, folder, settings):
 
 
 def confirm_all(bugs, folder, settings):
-    """Whether every bug that this CPU can show was confirmed."""
+    """Whether every bug that this machine can show was confirmed."""
     folder.mkdir(parents=True, exist_ok=True)
     shared_pool().begin(settings)
     outcomes = Counter()
     for bug in bugs:
         outcome, detail = confirm(bug, folder.absolute(), settings)
         outcomes[outcome] += 1
-        print(f"{bug.id:46}{outcome:19}{detail}".rstrip(), flush=True)
+        print(f"{bug.id:46}{outcome:23}{detail}".rstrip(), flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
-    return outcomes.keys() <= {CONFIRMED, OTHER_CPU}
+    return outcomes.keys() <= {CONFIRMED, OTHER_CPU, NO_GPU, FIXED}

@@ -13,16 +13,16 @@ from pathlib import Path
 from opfuzz import casefile
 from opfuzz.catalogue import catalogue
 from opfuzz.known_bugs import known_bugs
+from opfuzz.registry import find_target
 from opfuzz.render import describe_case, printable
 from opfuzz.settings import load_settings
-from opfuzz.targets import built_in_targets
 
 LEDGER = Path(__file__).parent.parent / "docs/findings.md"
 INTRODUCTION = """# Real bugs that opfuzz has found
 
 {count} causes: {by_runtime}. Each is counted once, under the runtime of its case file. They were
-found on CPUs and triaged by models; the libraries' makers have not reviewed this list. "No report
-found" means only that none was matched to it.
+found on CPUs and an NVIDIA GPU, and triaged by models; the libraries' makers have not reviewed this
+list. "No report found" means only that none was matched to it.
 
 `python benchmarks/ledger.py` writes this page from the [known-bug files](known-bugs.md), and with
 `--scripts DIR` [confirms](known-bugs.md#confirming-the-shipped-bugs) each bug without opfuzz.
@@ -54,6 +54,7 @@ def row(bug, stored):
     columns = [
         f"[{bug.id}](../src/opfuzz/known_bugs/{Path(bug.case).name}): "
         + bug.reason.replace("|", "\\|").replace("<", "&lt;").replace("*", "\\*")
+        + (f" Fixed in {bug.fixed_in}." if bug.fixed_in else "")
         + (f" Counted with {bug.same_as}." if bug.same_as else ""),
         ops,
         f"{', '.join(bug.target)} ({versions})",
@@ -68,7 +69,7 @@ def ledger():
     rows, counts = {}, Counter()
     for bug in known_bugs():
         stored = casefile.load(Path(bug.case))
-        runtime = built_in_targets()[stored.target].extra
+        runtime = find_target(stored.target).extra
         rows.setdefault(runtime, []).append(row(bug, stored))
         counts[runtime] += not bug.same_as
     by_runtime = ", ".join(f"{count} in {runtime}" for runtime, count in counts.most_common())

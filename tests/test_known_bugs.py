@@ -15,7 +15,7 @@ from opfuzz.known_bugs import SHIPPED, known_bugs
 from opfuzz.known_bugs.predicate import holds
 from opfuzz.op import KernelOp
 from opfuzz.targets import built_in_targets
-from support import ROOT, new_findings, run_cli, search, write
+from support import ROOT, needs, new_findings, run_cli, search, write
 
 BROKEN = ROOT / "tests/kernels/broken.py"
 CASE = Case("softmax", {"x": np.array([[1, np.inf], [3, 4]], np.float32)}, {"axis": -1})
@@ -27,7 +27,7 @@ def test_a_shipped_bug_covers_its_own_case_file(bug):
     assert bug.covers(stored.case.op, stored.target, stored.property)
     assert bug.explains(stored.case, stored.failure)
     assert not bug.avoid or bug.explains(stored.case, None)
-    assert set(bug.target) <= set(built_in_targets())
+    assert {label.partition(":")[0] for label in bug.target} <= set(built_in_targets())
 
 
 def test_every_shipped_case_file_belongs_to_a_bug():
@@ -118,5 +118,6 @@ def test_a_shipped_case_is_still_a_valid_call(bug):
 
 
 def test_the_ledger_is_up_to_date():
+    needs("ai_edge_litert")  # to describe the models
     ledger = runpy.run_path(str(ROOT / "benchmarks/ledger.py"))
     assert ledger["LEDGER"].read_text() == ledger["ledger"](), "run benchmarks/ledger.py"

@@ -44,7 +44,8 @@ def test_it_is_inert_elsewhere(tmp_path):
     write(tmp_path / "tests/regressions/data.json", '{"other": "tool"}')
     code = "import sys\ndef test(): assert not {'numpy', 'opfuzz.case'} & set(sys.modules)"
     write(tmp_path / "tests/test_plain.py", code)
-    assert "1 passed" in pytest_in(tmp_path)
+    # Another installed plugin may import NumPy.
+    assert "1 passed" in pytest_in(tmp_path, "--disable-plugin-autoload", "-p", "opfuzz")
     assert not (tmp_path / "opfuzz-out").exists()
 
 

@@ -36,9 +36,7 @@ class Outcome:
 
 
 def modules_of(bench: Bench) -> list[str]:
-    target = bench.target
-    runtime = [target.runtime.partition(":")[0]] if isinstance(target.runtime, str) else []
-    return [ROUTINES, *runtime, *target.preload, *bench.binding.needs]
+    return [ROUTINES, *bench.target.template_modules, *bench.binding.needs]
 
 
 def _launcher(bench: Bench) -> Launcher:

@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -54,6 +54,8 @@ class Binding:
     """It is meant to refuse invalid calls."""
     mutates: Sequence[str] = ()
     """The tensors that it is meant to write to."""
+    on_gpu: Mapping[str, Any] = field(default_factory=dict)
+    """The fields that differ on a GPU, whose kernels are other code."""
 
 
 def binds(op: str | None = None, **declared: Any) -> Callable[[Function], Function]:
@@ -98,6 +100,8 @@ class Target:
     """Fewer for a compiler with an eager sibling that tries values, so its time goes to shapes."""
     preload: Sequence[str] = ()
     """Further modules for the worker's template to import, so that a restart is quick."""
+    cpu_preload: Sequence[str] = ()
+    """Those whose import may start a GPU's driver, which no forked worker could then use."""
     timeout: float = 5.0
     """Seconds that a call may go without any sign of progress."""
     flushes: bool = False
@@ -120,6 +124,11 @@ class Target:
         return f"{self.name}:{self.device}" if self.device else self.name
 
     @property
+    def template_modules(self) -> list[str]:
+        runtime = [self.runtime.partition(":")[0]] if isinstance(self.runtime, str) else []
+        return [*runtime, *self.preload, *(() if self.device else self.cpu_preload)]
+
+    @property
     def takes_new_shapes_cheaply(self) -> bool:
         return self.value_sets < 8
 
@@ -135,7 +144,10 @@ class Target:
             ]
         # One that names this target wins over one that serves all.
         general = {b.op: b for b in found if b.targets is None}
-        return general | {b.op: b for b in found if b.targets and self.name in b.targets}
+        chosen = general | {b.op: b for b in found if b.targets and self.name in b.targets}
+        if is_named_by(self.label, f"{self.name}:gpu"):
+            return {op: replace(binding, **binding.on_gpu) for op, binding in chosen.items()}
+        return chosen
 
     def why_unavailable(self, op: str | None = None) -> str | None:
         needs = self.bindings[op].needs if op in self.bindings and op else ()

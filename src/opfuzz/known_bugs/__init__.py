@@ -1,6 +1,7 @@
 """Known bugs: narrow predicates on a case and its symptom. The shipped ones lie in this folder."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
@@ -34,6 +35,7 @@ class KnownBug:
     needs: str = ""
     avoid: bool = False
     same_as: str = ""
+    fixed_in: str = ""
 
     def covers(self, op: str, target: str, property_name: str) -> bool:
         in_scope = not self.property or property_name in self.property
@@ -44,6 +46,10 @@ class KnownBug:
         feature = self.needs.removeprefix("no ")
         return not feature or (feature in cpu_features) == (feature == self.needs)
 
+    def is_fixed(self, versions: Mapping[str, str]) -> bool:
+        library, _, release = self.fixed_in.partition(" ")
+        return library in versions and _numbers(versions[library]) >= _numbers(release)
+
     def explains(self, case: Case, failure: Failure | None) -> bool:
         """With no failure: whether the case alone meets the predicate."""
         if failure and failure.kind not in self.kind:
@@ -52,6 +58,12 @@ class KnownBug:
             return holds(self.when, (failure and failure.call) or case, failure)
         except ValueError as error:
             raise OpfuzzError(f"the known bug {self.id}: {error}") from None
+
+
+def _numbers(version: str) -> list[int]:
+    """2.11.0+cu130 and 2.11.0.dev20260101 count as 2.11.0, and so does 2.11."""
+    numbers = re.split(r"[^\d.]", version)[0].strip(".").split(".")
+    return [int(number or 0) for number in [*numbers, "0", "0"][:3]]
 
 
 @cache
@@ -98,6 +110,8 @@ def _read_bug(entry: dict[str, Any], folder: Path) -> KnownBug:
     for key in ("id", "op", "target", "kind", "when", "reason", "case"):
         if not values.get(key):
             raise OpfuzzError(f"a bug lacks {key!r}")
+    if "fixed_in" in values and not re.fullmatch(r"\S+ \d+(\.\d+){0,2}", values["fixed_in"]):
+        raise OpfuzzError(f"fixed_in must be like 'torch 2.12', not {values['fixed_in']!r}")
     parse(values["when"])
     if not (case := folder / values["case"]).is_file():
         raise OpfuzzError(f"the case file {case} does not exist")

@@ -1,7 +1,7 @@
 """Writing up a confirmed failure: the notes that tell its reader what to do next."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opfuzz.bench import Bench
@@ -10,13 +10,16 @@ from opfuzz.casefile import CaseFile
 from opfuzz.environment import environment_of
 from opfuzz.failure import Failure
 from opfuzz.finding import Finding
+from opfuzz.op import KernelOp
 from opfuzz.render import describe_case, describe_finding
+from opfuzz.scripts import forward_script
 from opfuzz.search.triage import Confirmed, Triage
 from opfuzz.search.trial import STALLS, Trial
 from opfuzz.search.variants import cropped, length_of, sides_of
 from opfuzz.worker.pool import OutOfTime
 
 _MOST_EVIDENCE = 20_000
+_MOST_SCRIPTED_CALLS = 8
 _KEYWORDS_BY_TRAIT = {
     "strided": "contiguous=True",
     "strided cotangent": "contiguous=True",
@@ -32,7 +35,7 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
     notes += [remark.replace(":", " ", 1) for remark in dict.fromkeys(bench.worker.remarks)]
     script = None
     with contextlib.suppress(OutOfTime):
-        script = trial.property.script(bench, case, failure)
+        script = script_of(trial, case, failure, confirmed.history)
         if confirmed.shrunk and not (confirmed.rate or confirmed.history or failure.kind in STALLS):
             notes += _nearest_pass(trial, case)
         if bench.target.keywords and (keywords := sorted(set(_keywords(trial, confirmed, needed)))):
@@ -61,6 +64,19 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
         properties=[trial.cell.property],
         dtypes=[case.dtype] if case.dtype else [],
     )
+
+
+def script_of(trial: Trial, case: Case, failure: Failure, history: Sequence[Case]) -> str | None:
+    """A failure that needs a few earlier calls gets their scripts before its own."""
+    bench, write = trial.bench, trial.property.script
+    own = write(bench, case, failure)
+    if not (own and history):
+        return own
+    if len(history) > _MOST_SCRIPTED_CALLS or not isinstance(bench.op, KernelOp):
+        return None  # without them it would pass
+    write = write if trial.property.name == "gradient" else forward_script
+    earlier = Failure("earlier", "an earlier call, without which the last one passes")
+    return "\n\n".join([*(write(bench, call, earlier) or "" for call in history), own])
 
 
 def text_of(trial: Trial, stored: CaseFile) -> str:

@@ -29,6 +29,8 @@ def stale_bugs(trial: Trial) -> Iterator[KnownBug]:
         own = Cell(stored.case.op, stored.target or "", stored.property, trial.cell.source)
         if own != trial.cell or bug.avoid or not bug.shows_on(cpu_features()):
             continue
+        if trial.is_fixed(bug):
+            continue
         if stored.history:
             trial.afresh(stored.history)
         try:

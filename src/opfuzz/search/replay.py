@@ -12,7 +12,7 @@ from opfuzz.finding import Finding
 from opfuzz.op import KernelOp
 from opfuzz.registry import KernelFileError, find_target, load_file
 from opfuzz.search.cells import ops_of, why_unavailable
-from opfuzz.search.explain import text_of
+from opfuzz.search.explain import script_of, text_of
 from opfuzz.search.slice import Cell
 from opfuzz.search.stored import fitted
 from opfuzz.search.trial import Trial
@@ -107,7 +107,7 @@ def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> R
     finding = Finding(
         stored=seen,
         text=text_of(trial, seen),
-        script=trial.property.script(trial.bench, case, failure),
+        script=script_of(trial, case, failure, stored.history),
         source=target.source,
         known=bug is not None,
         properties=[stored.property],

@@ -45,11 +45,19 @@ class Trial:
             return [failed.failure]
 
     def known_bug(self, case: Case, failure: Failure) -> KnownBug | None:
-        return next((bug for bug in self.known if bug.explains(case, failure)), None)
+        fitting = (bug for bug in self.known if bug.explains(case, failure))
+        return next((bug for bug in fitting if not self.is_fixed(bug)), None)
+
+    def is_fixed(self, bug: KnownBug) -> bool:
+        """In a release that has the fix, the same failure is a regression."""
+        worker = self.bench.worker
+        if bug.fixed_in and not worker.description:
+            worker.start()
+        return bug.is_fixed(worker.description.get("versions", {}))
 
     def _refuse_known_stall(self, case: Case) -> None:
         for avoided in self.known:
-            if avoided.avoid and avoided.explains(case, None):
+            if avoided.avoid and avoided.explains(case, None) and not self.is_fixed(avoided):
                 raise Unsupported(f"it would stall on the known bug {avoided.id}")
 
     @contextmanager

@@ -189,7 +189,7 @@ class Worker:
         if fault := reply.get("device_fault"):
             self.stop()  # a GPU repeats such an error for every later call of the process
             # An assertion is how a CUDA kernel refuses a call. Any other fault is its segfault.
-            if "device-side assert" not in fault:
+            if "device-side assert triggered" not in fault:
                 headline = f"the device faulted: {fault.splitlines()[0]}"
                 raise TargetFailed(self._with_output("crash", headline))
         if "raised" in reply:

@@ -106,7 +106,9 @@ class WorkerPool:
         python = self.settings.python.get(target.name)
         # A user's file may configure a module, such as Triton, that a built-in target imports.
         environment = tuple(sorted(target.environment.items()))
-        key = (python, target.keywords, tuple(target.requires), environment, role)
+        # A device's template must not get another target's `cpu_preload`.
+        sort = "kernels" if target.keywords else "device" if target.device else "cpu"
+        key = (python, sort, tuple(target.requires), environment, role)
         if key in self._launchers and not self._launchers[key].alive:
             self._discard(self._launchers[key])
         if key not in self._launchers:
@@ -123,8 +125,7 @@ class WorkerPool:
 
 
 def _modules_of(target: Target, settings: Settings) -> list[str]:
-    runtime = [target.runtime.partition(":")[0]] if isinstance(target.runtime, str) else []
-    return [*runtime, *target.preload, *_half_types(target, settings)]
+    return [*target.template_modules, *_half_types(target, settings)]
 
 
 def _half_types(target: Target, settings: Settings) -> list[str]:

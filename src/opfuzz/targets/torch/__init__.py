@@ -50,6 +50,7 @@ TARGETS = [
         name="torch-compile",
         runtime="opfuzz.targets.torch.compiled:CompiledTorchRuntime",
         script=_SCRIPT.format(function="torch.compile(kernel, fullgraph=True, dynamic=False)"),
+        cpu_preload=["torch._inductor.compile_fx"],
         slow=True,
         value_sets=48,
         timeout=90,

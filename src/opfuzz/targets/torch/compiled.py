@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 import torch._dynamo
-from torch._inductor.compile_fx import compile_fx
 
 from opfuzz.errors import Unsupported
 from opfuzz.target import Target, Tensor
@@ -20,6 +19,8 @@ class CompiledTorchRuntime(TorchRuntime):
         self.compiled_runs = 0
 
     def _counting_inductor(self, graph: Any, example_inputs: Any) -> Callable[..., Any]:
+        from torch._inductor.compile_fx import compile_fx
+
         compiled: Any = compile_fx(graph, example_inputs)
         self.compilations += 1
 

@@ -16,12 +16,11 @@ def _more_than_a_loss_per_row(case: Case) -> str | None:
 # It widens float16 to float32, and computes in bfloat16 step by step.
 _binds = partial(binds, rounds_steps=True, refuses=_more_than_a_loss_per_row)
 _IGNORED = {"value": "the op has no such arguments"}
+_GIVES_NAN = _IGNORED | {"index": "on a GPU or under XLA the op cannot raise, and gives NaN"}
 
 
-@_binds(accepts=_IGNORED)
-@_binds(
-    targets=["tf-xla"], accepts=_IGNORED | {"index": "a compiled op cannot raise, and gives NaN"}
-)
+@_binds(accepts=_IGNORED, on_gpu={"accepts": _GIVES_NAN})
+@_binds(targets=["tf-xla"], accepts=_GIVES_NAN)
 def cross_entropy(
     logits: Tensor, target: Tensor, *, reduction: str, ignore_index: int, label_smoothing: float
 ) -> Tensor:

@@ -5,9 +5,12 @@ from opfuzz.dtypes import NUMBERS
 from opfuzz.target import Tensor, binds
 from opfuzz.targets.padding import widths_by_axis
 
+_UNCHECKED = {"index": "TensorFlow documents that neither a GPU nor XLA checks it"}
+_SKIPPED = {"index": "a GPU and XLA's Scatter skip an update that is out of bounds"}
 
-@binds()
-@binds(targets=["tf-xla"], accepts={"index": "tf.gather documents that XLA does not check it"})
+
+@binds(on_gpu={"accepts": _UNCHECKED})
+@binds(targets=["tf-xla"], accepts=_UNCHECKED)
 def gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     import numpy as np
     import tensorflow as tf
@@ -23,13 +26,8 @@ def gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
 
 
 # The documentation of tf.scatter_nd leaves the order of the additions open.
-@binds(dtypes=NUMBERS, deterministic=False)
-@binds(
-    targets=["tf-xla"],
-    dtypes=NUMBERS,
-    deterministic=False,
-    accepts={"index": "XLA's Scatter skips an update that is out of bounds"},
-)
+@binds(dtypes=NUMBERS, deterministic=False, on_gpu={"accepts": _SKIPPED})
+@binds(dtypes=NUMBERS, deterministic=False, targets=["tf-xla"], accepts=_SKIPPED)
 def scatter_add(x: Tensor, index: Tensor, src: Tensor, *, axis: int) -> Tensor:
     import numpy as np
     import tensorflow as tf

@@ -1,8 +1,10 @@
 """matmul."""
 
+from opfuzz.dtypes import FLOATS
 from opfuzz.target import Tensor, binds
 
 
-@binds()
+# CUDA has no kernel for integers.
+@binds(on_gpu={"dtypes": FLOATS})
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return a @ b

@@ -23,7 +23,8 @@ def rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
 
 
-@binds(refuses=_one_value)
+# On CUDA the mean and the deviation are kept in the dtype of x.
+@binds(refuses=_one_value, on_gpu={"rounds_steps": True})
 def group_norm(x: Tensor, weight: Tensor, bias: Tensor, *, num_groups: int, eps: float) -> Tensor:
     import torch
 

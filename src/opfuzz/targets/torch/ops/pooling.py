@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from opfuzz.dtypes import FLOATS
 from opfuzz.target import Tensor, binds
 
 
-@binds()
+# CUDA has no kernel for integers.
+@binds(on_gpu={"dtypes": FLOATS})
 def max_pool2d(x: Tensor, **attrs: Any) -> Tensor:
     import torch
 

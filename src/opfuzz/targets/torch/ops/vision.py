@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from opfuzz.case import Case
 from opfuzz.target import Tensor, binds
 
 # torchvision's kernels are templates that do all their arithmetic in the tensors' dtype.
@@ -48,7 +49,12 @@ def grid_sample(x: Tensor, grid: Tensor, **attrs: Any) -> Tensor:
     return torch.nn.functional.grid_sample(x, grid, **attrs)
 
 
-@binds()
+def _blends_bytes(case: Case) -> str | None:
+    lacking = case.dtype == "uint8" and not case.attrs["mode"].startswith("nearest")
+    return "CUDA resizes uint8 by nearest neighbours only" if lacking else None
+
+
+@binds(on_gpu={"refuses": _blends_bytes})
 def interpolate(x: Tensor, **attrs: Any) -> Tensor:
     import torch
 
