@@ -27,17 +27,18 @@ def slack_of(
     It is 0 where the parts have so few bits that no order of evaluation rounds anything.
     """
     finest = max(arithmetic.step_roundoff, float_format("float32").roundoff)
-    quantum = np.ldexp(2 * finest, np.frexp(reach)[1])
     exact = np.asarray(exact_if)
-    for part in parts:
-        multiple = np.asarray(part) / quantum
-        exact = exact & (multiple == np.rint(multiple))
+    if exact.any():
+        quantum = np.ldexp(2 * finest, np.frexp(reach)[1])
+        for part in parts:
+            multiple = np.divide(part, quantum)
+            exact = exact & (multiple == np.rint(multiple))
     # As many again in the accumulator, for reciprocals and approximate division.
     error = roundings * (arithmetic.step_roundoff + arithmetic.roundoff) * reach
     return np.where(2 * reach > arithmetic.step_limit, np.inf, np.where(exact, 0.0, error))
 
 
-def between(at: Array, slack: Array, low: float, high: float) -> tuple[Array, Array]:
+def between(at: Array, slack: Array, low: float, high: float | Array) -> tuple[Array, Array]:
     """Whether each position lies from `low` to `high`, and whether a kernel may think otherwise."""
     unsure = np.minimum(np.abs(at - low), np.abs(at - high)) < slack
     return (at >= low) & (at <= high), unsure

@@ -80,7 +80,7 @@ class _Samples:
 
     def taps(self) -> Taps:
         taps = linear(self._at[..., None], self._slack[..., None], self._arithmetic)
-        return taps.clamped(self._side).pooled(np.ones(1), self._side)
+        return taps.clamped(self._side).dense(self._side)
 
     def picks(self, other_axis: int) -> Picks:
         at, slack = (np.expand_dims(v, other_axis) for v in (self._at, self._slack))

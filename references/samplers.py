@@ -29,6 +29,14 @@ class Boxes:
         _, channels, height, width = self._shape
         p, q = rows.shape[1], columns.shape[1]
         out = np.empty((len(rows), p, channels, q))
+        if q * height * 2 < p * width:
+            # Columns first, since that leaves far smaller strips.
+            for image, own in self._groups:
+                strips = columns[own].reshape(-1, width) @ x[image].reshape(-1, width).T
+                strips = strips.reshape(len(own), q * channels, height)
+                samples = rows[own] @ strips.swapaxes(1, 2)
+                out[own] = samples.reshape(len(own), p, q, channels).swapaxes(2, 3)
+            return out.swapaxes(1, 2)
         for image, own in self._groups:
             flat = x[image].swapaxes(0, 1).reshape(height, channels * width)
             strips = (rows[own].reshape(-1, height) @ flat).reshape(len(own), p * channels, width)

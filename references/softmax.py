@@ -3,11 +3,13 @@
 import numpy as np
 
 from opfuzz.dtypes import HALVES, Array, float_format
-from opfuzz.references.ball import Ball, Parents
+from opfuzz.references.ball import DIVISION_ROUNDINGS, FUNCTION_ROUNDINGS, Ball, Parents
 from opfuzz.references.rules import require_axis, require_floats
 
 # exp of anything below this is zero in every format.
 _VANISHES = -800.0
+# Relative errors below this have negligible products.
+_FIRST_ORDER = 0.02
 
 
 def shifted(x: Ball, axis: int) -> Ball:
@@ -24,6 +26,43 @@ def softmax(x: Ball, *, axis: int) -> Ball:
     require_axis(x, axis)
     powers = _kept_in_output(_powers(x, shifted(x, axis), axis))
     return (powers / _total(powers, axis)).undecided_where(_beside_infinity(x, axis))
+
+
+def softmax_to_first_order(x: Ball, *, axis: int) -> Ball | None:
+    """`softmax` of moderate numbers in far fewer passes, without terms of second order."""
+    require_floats(x)
+    require_axis(x, axis)
+    arithmetic = x.arithmetic
+    sums, steps = arithmetic.roundoff, arithmetic.step_roundoff
+    length, sizes = x.shape[axis], x.absolute
+    largest = np.maximum.reduce(sizes, None, initial=0.0)
+    if not (finite := bool(largest < np.inf)):
+        sizes = np.where(sizes < np.inf, sizes, 0.0)
+        largest = sizes.max()
+    error = (largest + length) * sums + largest * steps
+    if not (x.size and error < _FIRST_ORDER and length < arithmetic.step_limit / 2):
+        return None
+    lowered = x.mid - _top(x, axis)
+    mid = np.exp(lowered)
+    # The relative error of each power, and then of their total and of the division.
+    rad = sizes * (4 * sums)
+    rad -= (lowered if finite else np.maximum(lowered, _VANISHES)) * (steps + 2 * sums)
+    rad += steps + (FUNCTION_ROUNDINGS - 1) * sums
+    if arithmetic.dtype in HALVES:
+        parked = float_format(arithmetic.dtype).roundoff
+        rad += np.where(mid == 1, np.minimum(rad, parked), parked)
+    mid /= np.add.reduce(mid, axis, keepdims=True)
+    rad *= mid
+    shared = np.add.reduce(rad, axis, keepdims=True)
+    shared += steps * (1 + (arithmetic.step != arithmetic.accumulator))
+    shared += (2 * length + DIVISION_ROUNDINGS - 1) * sums
+    rad += mid * shared
+    rad += arithmetic.underflow
+    if not finite:
+        rad[np.isnan(mid)] = 0.0
+    result = Ball(mid, rad, arithmetic, limit=arithmetic.step_limit)
+    result.absolute = mid
+    return result
 
 
 def log_softmax(x: Ball, *, axis: int) -> Ball:

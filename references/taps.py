@@ -11,6 +11,7 @@ from opfuzz.references.arithmetic import Arithmetic
 
 # The free parameter of Keys's cubic, as in PyTorch and OpenCV.
 KEYS_A = -0.75
+LINEAR_ROUNDINGS = 4
 
 
 @dataclass(frozen=True)
@@ -32,33 +33,21 @@ class Taps:
         there = (self.pixels >= 0) & (self.pixels < side)
         return replace(self.clamped(side), mid=self.mid * there, rad=self.rad * there)
 
-    def gated(self, inside: Array, unsure: Array) -> "Taps":
-        """Samples count only where `inside`. Those that are `unsure` may count or not."""
-        possible = inside | unsure
-        rad = self.rad * possible[..., None] + np.abs(self.mid) * unsure[..., None]
-        return replace(self, mid=self.mid * inside[..., None], rad=rad, lost=self.lost & possible)
-
-    def pooled(self, shares: Array, side: int) -> "Taps":
-        """Add up the last axis of samples, by `shares`, into a weight for each pixel of a side."""
+    def dense(self, side: int) -> "Taps":
+        """A weight for each pixel of a side, from the axis of one sample before the taps."""
         shape = self.pixels.shape[:-2]
         places = (np.arange(prod(shape)).reshape(*shape, 1, 1) * side + self.pixels).ravel()
-
-        def total(values: Array, factors: Array) -> Array:
-            terms = (values * factors[..., None]).ravel()
-            return np.bincount(places, terms, prod(shape) * side).reshape(*shape, side)
-
-        taken = shares > 0
-        return Taps(
-            np.arange(side),
-            total(self.mid, shares),
-            total(self.rad, shares),
-            total(self.reads, taken),
-            np.asarray((self.lost & taken).any(-1)),
+        mid, rad, reads = (
+            np.bincount(places, terms.ravel(), prod(shape) * side).reshape(*shape, side)
+            for terms in (self.mid, self.rad, self.reads)
         )
+        return Taps(np.arange(side), mid, rad, reads, np.asarray(self.lost.any(-1)))
 
 
 def linear(at: Array, slack: Array, arithmetic: Arithmetic) -> Taps:
-    return _around(at, slack, 1, lambda t: np.maximum(1 - np.abs(t), 0), 1, 4, arithmetic)
+    return _around(
+        at, slack, 1, lambda t: np.maximum(1 - np.abs(t), 0), 1, LINEAR_ROUNDINGS, arithmetic
+    )
 
 
 def linear_slope(at: Array, slack: Array, arithmetic: Arithmetic) -> Taps:

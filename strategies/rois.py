@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from hypothesis import strategies as st
 
-from opfuzz.dtypes import Array, Shape, cast, float_format
+from opfuzz.dtypes import Array, Shape, cast, float_format, numpy_dtype
 from opfuzz.strategies.images import images
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.values import Fill, Generator, Source, choose, finite, indices
@@ -25,11 +25,12 @@ def spans(rng: Generator, count: int, side: int, bins: int) -> Array:
     """Where `count` boxes start and end along one side, in pixels: (2, count)."""
     mixed = count > 1 and rng.random() < 0.6
     drawn = [_spans(rng, choose(rng, _STYLES), count, side, bins) for _ in range(4 if mixed else 1)]
-    return np.stack(drawn)[rng.integers(len(drawn), size=count), :, np.arange(count)].T
+    return np.choose(rng.integers(4, size=count), drawn) if mixed else drawn[0]
 
 
 def _spans(rng: Generator, style: str, count: int, side: int, bins: int) -> Array:
-    ends = np.sort(rng.random((2, count)), axis=0)
+    ends = rng.random((2, count))
+    ends.sort(axis=0)
     if style == "edges":
         per_pixel = choose(rng, (1, 1, 2, 4))
         return np.rint((ends * (side + 2) - 1) * per_pixel) / per_pixel
@@ -38,7 +39,7 @@ def _spans(rng: Generator, style: str, count: int, side: int, bins: int) -> Arra
         size = choose(rng, (0.5, 1, 1, 2, 2, 4))
         border = rng.integers(0, 2, count) * side + rng.integers(-4, 3, count) / 2
         start = border - rng.integers(0, bins + 1, count) * size
-        return np.stack([start, start + bins * size])
+        return np.array([start, start + bins * size])
     if style == "across":
         return ends * (1.5 * side + 6) - (0.25 * side + 3)
     if style == "outside":
@@ -48,7 +49,7 @@ def _spans(rng: Generator, style: str, count: int, side: int, bins: int) -> Arra
     if style == "tiny":
         return np.asarray(ends[0] * side + ends * choose(rng, (1.0, 0.01)))
     if style == "whole":
-        return np.tile([[0.0], [side - choose(rng, (0, 1))]], count)
+        return np.array([[0.0], [side - choose(rng, (0, 1))]]).repeat(count, 1)
     return (ends[::-1] if style == "inverted" else ends) * side
 
 
@@ -58,7 +59,7 @@ def _rois(image: Shape, output_size: Shape, scale: float) -> Fill:
         rois[:, 0] = indices(image[0])(source, shape[:1], "int64")
         rois[:, 2::2] = spans(source.rng, shape[0], image[2], output_size[0]).T / scale
         rois[:, 1::2] = spans(source.rng, shape[0], image[3], output_size[1]).T / scale
-        return cast(rois.clip(-largest, largest), dtype)
+        return np.minimum(np.maximum(rois, -largest), largest).astype(numpy_dtype(dtype))
 
     return fill
 

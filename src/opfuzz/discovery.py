@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 from collections.abc import Iterator
-from importlib.metadata import entry_points
 from types import ModuleType
 from typing import Any
 
@@ -23,6 +22,8 @@ def listed_in(package: str, attribute: str) -> Iterator[Any]:
 
 def from_entry_points(group: str) -> Iterator[Any]:
     """What installed packages offer. An entry point names one object or a list of them."""
+    from importlib.metadata import entry_points  # slow, and a coordinator never asks
+
     for entry in entry_points(group=group):
         try:
             loaded = entry.load()

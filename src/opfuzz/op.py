@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -78,6 +78,11 @@ class KernelOp(Op):
 
     Returns a Ball, a Bounded, an exact array, a tuple of those, or an AnyOf.
     """
+    shortcut: Callable[..., Ball | None] | None = None
+    """A quicker reference for the calls that it takes, whose bound is slightly smaller if anything.
+
+    An output that it fails is judged by `reference`, so it changes no verdict.
+    """
     breaks: Sequence[Break] = ()
     differentiable: Sequence[str] = ()
     """The tensors that have a gradient. A name that a case lacks is passed over."""
@@ -110,6 +115,13 @@ class KernelOp(Op):
 
     def expect(self, bench: "Bench", case: Case) -> Expected:
         """The right outputs for `case`, on the bench's target."""
+        full: Callable[[], Any] = partial(self.evaluate, case, bench.arithmetic)
+        if self.shortcut:
+            self.validate(case)
+            with np.errstate(all="ignore"):
+                ball = self.shortcut(*_arguments(case, bench.arithmetic).values(), **case.attrs)
+            if ball is not None:
+                return [Bounded(ball, ball.arithmetic.dtype, second_opinion=lambda: full()[0])]
         return self.evaluate(case, bench.arithmetic)
 
     def evaluate(

@@ -1,6 +1,7 @@
 """A job's own process: it runs the searches that the coordinator asks for."""
 
 import ctypes
+import gc
 import os
 import queue
 import re
@@ -16,6 +17,7 @@ from typing import Any
 from opfuzz import wire
 from opfuzz.errors import OpfuzzError
 from opfuzz.kernels.frameworks import base_target
+from opfuzz.registry import find_target
 from opfuzz.settings import Settings
 from opfuzz.targets import built_in_targets
 from opfuzz.worker.pool import OutOfTime, shared_pool
@@ -25,6 +27,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 def tune_for_search() -> None:
     """Settings for this process alone: its workers keep the allocator that users have."""
+    gc.set_threshold(20_000)  # at the default, collections take a fifth of each import
     # glibc would hand each large temporary back to the system, and fault it in again.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2**23)
@@ -63,8 +66,8 @@ def import_early(settings: Settings, files: list[str], target: str | None) -> No
         named = re.search(rb"framework\s*=\s*.(torch|jax|tf|numpy)", Path(files[0]).read_bytes())
         if named and not settings.python:
             pool.begin_import(replace(base_target(named[1].decode()), keywords=True, ops=[]))
-    elif target and (found := built_in_targets().get(target.partition(":")[0])):
-        pool.begin_import(found)
+    elif target and target.partition(":")[0] in built_in_targets():
+        pool.begin_import(find_target(target))
 
 
 def _outcome(function: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Ops that work along one axis."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -68,7 +69,10 @@ def _op(
 
 
 OPS = [
-    _op(softmax.softmax, partial(calls.along_axis, "softmax")),
+    replace(
+        _op(softmax.softmax, partial(calls.along_axis, "softmax")),
+        shortcut=softmax.softmax_to_first_order,
+    ),
     _op(softmax.log_softmax, partial(calls.along_axis, "log_softmax")),
     _op(softmax.logsumexp, partial(calls.reduction, "logsumexp")),
     _op(sums.sum, partial(calls.reduction, "sum"), ALL),

@@ -43,6 +43,7 @@ def main() -> None:
 
 def _import(modules: list[str], path: list[str]) -> dict[str, str]:
     sys.path.extend(entry for entry in path if entry not in sys.path)
+    gc.disable()  # collections take a fifth of a framework's import, and free next to nothing
     try:
         for module in modules:
             importlib.import_module(module)
@@ -56,6 +57,8 @@ def _import(modules: list[str], path: list[str]) -> dict[str, str]:
         return {"missing": str(error)}
     except Exception:
         return {"error": traceback.format_exc()}
+    finally:
+        gc.enable()
     return {}
 
 
