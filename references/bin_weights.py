@@ -17,7 +17,6 @@ from opfuzz.references.taps import LINEAR_ROUNDINGS, Taps
 _MOST_SAMPLES = 5_000_000
 _NEIGHBOURS = np.array([[-1.0], [0.0], [1.0]])
 _ENDS = np.array([[1, 0], [3, 2]])
-_SIGNS = np.array([0.0, -1.0, 1.0])[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,8 @@ class BinSampling:
         bins = np.array(self.bins, np.float64)[:, None]
         if sampling_ratio > 0:
             return self._mean(first, last, bins, np.full(first.shape, float(sampling_ratio)))
-        lengths = last - first + _SIGNS * self._slack(first, last, bins, 1)
+        length, slack = last - first, self._slack(first, last, bins, 1)
+        lengths = np.array([length, length - slack, length + slack])
         counts, fewest, most = np.maximum(np.ceil(self._bin(lengths, bins)), 0)
         both = self._mean(first, last, bins, counts)
         if (open_ := fewest != most).any():

@@ -77,6 +77,13 @@ def test_a_sample_on_the_border_goes_either_way_only_if_it_is_rounded(centre, sc
     assert [v for v in (0, 1) if not failures(case, np.full((1, 1, 1, 1), v, "f4"))] == right
 
 
+def test_a_box_too_far_out_for_the_kernels_arithmetic_is_undecided():
+    case = one_sample(1, 1.0)
+    case.tensors["rois"][0, 1::2] = 3e38
+    case.attrs["sampling_ratio"] = 0
+    assert not any(failures(case, np.full((1, 1, 1, 1), v, "f4")) for v in (0, 1))
+
+
 @pytest.mark.parametrize(("width", "threshold", "right"), [(5, 0.5, [2]), (3, 0.3, [1, 2])])
 def test_an_iou_at_the_threshold_goes_either_way_only_if_it_is_rounded(width, threshold, right):
     boxes, scores = np.array([[0, 0, 10, 1], [0, 0, width, 1]], "f4"), np.array([2, 1], "f4")
