@@ -81,7 +81,7 @@ def find_target(label: str, files: Iterable[str] = ()) -> Target:
         raise unknown_name("target", name, known)
     if not device or (device == "cpu" and known[name].device is None):
         return known[name]
-    return replace(known[name], device=device)
+    return known[name].on(device)
 
 
 def _canonical(path: str) -> str:

@@ -118,6 +118,16 @@ class Target:
     """Makes the op that it binds, where that op is in no catalogue."""
     keywords: bool = False
     """It comes from `opfuzz.kernel`, so a finding may name the keyword that would silence it."""
+    on_gpu: Mapping[str, Any] = field(default_factory=dict)
+    """The fields that differ on a GPU."""
+
+    def on(self, device: str) -> "Target":
+        placed = replace(self, device=device)
+        return replace(placed, **self.on_gpu) if placed.is_on_gpu else placed
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return is_named_by(self.label, f"{self.name}:gpu")
 
     @property
     def label(self) -> str:
@@ -145,7 +155,7 @@ class Target:
         # One that names this target wins over one that serves all.
         general = {b.op: b for b in found if b.targets is None}
         chosen = general | {b.op: b for b in found if b.targets and self.name in b.targets}
-        if is_named_by(self.label, f"{self.name}:gpu"):
+        if self.is_on_gpu:
             return {op: replace(binding, **binding.on_gpu) for op, binding in chosen.items()}
         return chosen
 

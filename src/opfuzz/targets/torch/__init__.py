@@ -51,6 +51,8 @@ TARGETS = [
         runtime="opfuzz.targets.torch.compiled:CompiledTorchRuntime",
         script=_SCRIPT.format(function="torch.compile(kernel, fullgraph=True, dynamic=False)"),
         cpu_preload=["torch._inductor.compile_fx"],
+        # Inductor builds Triton's maths library with flush to zero, unless it is told otherwise.
+        on_gpu={"flushes": True},
         slow=True,
         value_sets=48,
         timeout=90,
