@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import ROOT, new_findings, search
+from support import ROOT, new_findings, run_python, search, write
 
 BROKEN = ROOT / "tests/kernels/broken.py"
 
@@ -39,9 +39,13 @@ def test_a_flaky_failure_comes_with_its_rate():
     assert "comes only sometimes" in finding.text or finding.stored.history
 
 
-def test_a_failure_that_needs_an_earlier_call_keeps_that_call():
+def test_a_failure_that_needs_an_earlier_call_keeps_that_call_also_in_its_script(tmp_path):
     finding = findings_of("stale_cache")[0]
     assert len(finding.stored.history) == 1
+    _, _, last_call = finding.script.rpartition("# This script exits")
+    alone = run_python(write(tmp_path / "alone.py", f"#{last_call}"))
+    assert alone.returncode == 0, alone.stderr
+    assert "AssertionError" in run_python(write(tmp_path / "both.py", finding.script)).stderr
 
 
 def test_two_causes_give_two_findings_and_one_gives_one():

@@ -95,6 +95,31 @@ def test_a_bug_may_need_a_cpu_feature_or_its_absence(needs, shows):
     assert replace(known_bugs()[0], needs=needs).shows_on(["avx2"]) is shows
 
 
+@pytest.mark.parametrize(
+    ("release", "known"), [("numpy 99", True), ("numpy 1.26.4", False), ("torch 1", True)]
+)
+def test_from_the_release_with_its_fix_on_a_bug_is_a_regression(tmp_path, release, known):
+    path = Path(own_bug(tmp_path))
+    path.write_text(path.read_text() + f'fixed_in = "{release}"')
+    options = {"source": BROKEN, "examples": 800, "first": False, "known": [str(path)]}
+    findings = search("softmax", "two_causes", **options).findings
+    assert [finding.known for finding in findings if finding.failure.kind == "raised"] == [known]
+
+
+@pytest.mark.parametrize(
+    ("version", "fixed"), [("2.9.1", False), ("2.12.0+cu130", True), ("2.12.0.dev1", True)]
+)
+def test_releases_compare_as_numbers(version, fixed):
+    assert replace(known_bugs()[0], fixed_in="torch 2.12").is_fixed({"torch": version}) is fixed
+
+
+def test_fixed_in_must_name_a_library_and_a_release(tmp_path):
+    path = Path(own_bug(tmp_path))
+    path.write_text(path.read_text() + 'fixed_in = "2.12"')
+    with pytest.raises(OpfuzzError, match="fixed_in must be like"):
+        known_bugs(str(path))
+
+
 def test_same_as_must_name_a_bug(tmp_path):
     path = Path(own_bug(tmp_path))
     path.write_text(path.read_text() + 'same_as = "tf-xla-max-nna"')
