@@ -1,6 +1,6 @@
 """Two jobs against one, and how long a browser takes to open a report of 1,000 findings.
 
-python benchmarks/scaling.py [--time 20s]
+python benchmarks/scaling.py [--time 30s] [--rounds 4] [TARGET_OR_FILE...]
 """
 
 import argparse
@@ -37,23 +37,31 @@ def spins(count):
     return sum(int(loop.communicate()[0]) for loop in loops)
 
 
-def jobs(folder, seconds):
-    cells = {"ops": ["softmax", "layer_norm", "add", "sum"], "properties": "parity"}
+def jobs(folder, target, seconds, rounds):
+    files = [target] if target.endswith(".py") else []
+    cells = {} if files else {"targets": target, "ops": ["softmax", "layer_norm", "add", "sum"]}
 
     def cases(count):
-        return opfuzz.run(
-            targets="torch", jobs=count, time=seconds, seed=0, out=folder, **cells
-        ).cases
+        options = {"jobs": count, "time": seconds, "seed": 0, "out": folder, **cells}
+        return opfuzz.run(*files, properties="parity", **options).cases
 
-    one, two = cases(1), cases(2)
-    print(f"one job {one:,} cases, two jobs {two:,}: {two / one:.2f} times")
-    # A lone job's worker runs ahead on the spare core, which a second job takes away.
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    confined = cases(1)
-    os.sched_setaffinity(0, cores)
-    print(f"one job on one core {confined:,} cases: {two / confined:.2f} times")
-    print(f"two plain loops against one: {spins(2) / spins(1):.2f} times")
+    def confined():
+        # A lone job's worker runs ahead on the spare core, which a second job takes away.
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {min(cores)})
+        try:
+            return cases(1)
+        finally:
+            os.sched_setaffinity(0, cores)
+
+    # In turns, since a shared machine's speed drifts.
+    turns = [(cases(1), cases(2), confined(), spins(1), spins(2)) for _ in range(rounds)]
+    one, two, alone, one_loop, two_loops = map(sum, zip(*turns, strict=True))
+    each = ", ".join(f"{turn[1] / turn[0]:.2f}" for turn in turns)
+    print(f"{target}:")
+    print(f"  one job {one:,} cases, two jobs {two:,}: {two / one:.2f} times (by round: {each})")
+    print(f"  one job on one core {alone:,} cases: {two / alone:.2f} times")
+    print(f"  two plain loops against one: {two_loops / one_loop:.2f} times")
 
 
 def report(folder):
@@ -74,7 +82,12 @@ def report(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="20s")
+    parser.add_argument("--time", default="30s")
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("targets", nargs="*", default=["torch", "jax"])
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        jobs(scratch, parser.parse_args().time)
-        report(scratch)
+        for target in options.targets:
+            jobs(scratch, target, options.time, options.rounds)
+        if shutil.which("chromium"):
+            report(scratch)
