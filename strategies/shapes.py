@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from hypothesis import strategies as st
@@ -108,6 +108,7 @@ def axes(shape: Shape) -> st.SearchStrategy[int]:
     return _one_of((-1, *range(-rank, rank), *(longest, longest - rank) * rank))
 
 
+@lru_cache(maxsize=256)
 @st.composite
 def broadcastable_to(draw: st.DrawFn, shape: Shape) -> Shape:
     """Often `shape` itself; otherwise with leading axes dropped and some sides set to 1."""

@@ -22,7 +22,7 @@ from opfuzz.strategies.values import choose
 T = TypeVar("T")
 
 # Hypothesis costs about a millisecond a structure. A first look needs few; a long search, many.
-_FIRST_CHUNK, _CHUNK = 12, 48
+_FIRST_CHUNKS, _CHUNK = (12, 8, 12, 16, 24), 48
 _MORE_VALUES_EVERY = 64
 _THREADS = (1, 1, 1, 2, 4)
 
@@ -31,10 +31,23 @@ def _seed(*parts: object) -> int:
     return zlib.crc32(repr(parts).encode())
 
 
+def _chunk_of(turn: int) -> tuple[int, int, int]:
+    """The chunk that holds a dtype's `turn`th structure, the place in it, and its size."""
+    for chunk, count in enumerate(_FIRST_CHUNKS, -1):
+        if turn < count:
+            return chunk, turn, count
+        turn -= count
+    chunk, index = divmod(turn, _CHUNK)
+    return len(_FIRST_CHUNKS) + chunk, index, _CHUNK
+
+
 @lru_cache(maxsize=256)
-def _recipes(op: Op, dtype: str, count: int, seed: int) -> list[Recipe]:
+def _recipes(op: Op, dtype: str, count: int, seed: int, first: bool) -> list[Recipe]:
     """Cached, so that targets and properties share structures, and compiled shapes with them."""
-    return _shuffled(op.recipes(dtype), count, seed)
+    if first:
+        return _shuffled(op.recipes(dtype), count, seed)
+    simplest, *others = draw_many(op.recipes(dtype), count + 1, seed)
+    return others or [simplest]  # the first chunk has had the simplest call
 
 
 def _shuffled(strategy: st.SearchStrategy[T], count: int, seed: int) -> list[T]:
@@ -78,15 +91,11 @@ class Stream:
         turn, slot = divmod(
             position + _seed(self._structure_seed, op.name) % len(self._dtypes), len(self._dtypes)
         )
-        if turn < _FIRST_CHUNK:
-            chunk, index, count = -1, turn, _FIRST_CHUNK
-        else:
-            (chunk, index), count = divmod(turn - _FIRST_CHUNK, _CHUNK), _CHUNK
+        chunk, index, count = _chunk_of(turn)
         dtype = self._dtypes[slot]
         repeat = self._dtypes[:slot].count(dtype)
-        drawn = _recipes(
-            op, dtype, count, _seed(self._structure_seed, op.name, dtype, repeat, chunk)
-        )
+        seed = _seed(self._structure_seed, op.name, dtype, repeat, chunk)
+        drawn = _recipes(op, dtype, count, seed, turn == index)
         return drawn[index % len(drawn)], False
 
     def _plan(self, position: int) -> dict[str, object]:
