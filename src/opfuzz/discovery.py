@@ -1,5 +1,7 @@
 """Finding ops, targets and properties, so that adding one touches no list."""
 
+import contextlib
+import gc
 import importlib
 import pkgutil
 from collections.abc import Iterator
@@ -7,6 +9,17 @@ from types import ModuleType
 from typing import Any
 
 from opfuzz.errors import OpfuzzError
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For our own processes, where what is imported stays to the end."""
+    gc.disable()  # collections take a fifth of a framework's import, and free next to nothing
+    try:
+        yield
+        gc.freeze()  # later ones would walk it all, and in a forked worker copy every page
+    finally:
+        gc.enable()
 
 
 def modules_of(package: str) -> Iterator[ModuleType]:

@@ -10,7 +10,7 @@ from opfuzz.campaign.job import Job
 from opfuzz.search.slice import Candidate, Slice, SliceResult
 from opfuzz.settings import Settings
 
-SELECT_CELLS = "opfuzz.search.cells:select_cells"
+SELECT_CELLS = "opfuzz.campaign.job_process:first_selection"
 IMPORT_EARLY = "opfuzz.campaign.job_process:import_early"
 RUN_SLICE = "opfuzz.search.explore:run_slice"
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from opfuzz import wire
+from opfuzz.discovery import importing
 from opfuzz.errors import OpfuzzError
 from opfuzz.kernels.frameworks import base_target
 from opfuzz.registry import find_target
@@ -68,6 +69,14 @@ def import_early(settings: Settings, files: list[str], target: str | None) -> No
             pool.begin_import(replace(base_target(named[1].decode()), keywords=True, ops=[]))
     elif target and target.partition(":")[0] in built_in_targets():
         pool.begin_import(find_target(target))
+
+
+def first_selection(settings: Settings, files: list[str]) -> object:
+    """`select_cells`, which imports the catalogue, the user's files and their frameworks."""
+    with importing():
+        from opfuzz.search.cells import select_cells
+
+        return select_cells(settings, files)
 
 
 def _outcome(function: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The template process: it imports a framework, never uses it, and forks the workers."""
 
 import contextlib
-import gc
 import importlib
 import os
 import signal
@@ -11,6 +10,7 @@ import traceback
 import warnings
 
 from opfuzz import wire
+from opfuzz.discovery import importing
 from opfuzz.targets import built_in_targets
 from opfuzz.worker.serve import serve
 
@@ -43,22 +43,19 @@ def main() -> None:
 
 def _import(modules: list[str], path: list[str]) -> dict[str, str]:
     sys.path.extend(entry for entry in path if entry not in sys.path)
-    gc.disable()  # collections take a fifth of a framework's import, and free next to nothing
     try:
-        for module in modules:
-            importlib.import_module(module)
-        # Done here, so that no worker pays for it again after a crash.
-        if path:  # another environment, which gets none, may lack what other targets import
-            for target in built_in_targets().values():
-                _ = target.bindings
-            importlib.import_module("opfuzz.kernels.decorator")
-        gc.freeze()  # a worker's collector would touch, and so copy, every page of the framework
+        with importing():
+            for module in modules:
+                importlib.import_module(module)
+            # Done here, so that no worker pays for it again after a crash.
+            if path:  # another environment, which gets none, may lack what other targets import
+                for target in built_in_targets().values():
+                    _ = target.bindings
+                importlib.import_module("opfuzz.kernels.decorator")
     except ModuleNotFoundError as error:
         return {"missing": str(error)}
     except Exception:
         return {"error": traceback.format_exc()}
-    finally:
-        gc.enable()
     return {}
 
 
