@@ -6,12 +6,12 @@ import numpy as np
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
-from opfuzz.dtypes import Array
+from opfuzz.dtypes import Array, identical
 from opfuzz.errors import Unsupported
 from opfuzz.failure import Failure
 from opfuzz.op import KernelOp, Op, no_items
 from opfuzz.properties.base import Property
-from opfuzz.properties.compare import identical, judge, mismatches, output_name
+from opfuzz.properties.compare import judge, mismatches, output_name
 from opfuzz.references.expected import AnyOf, Bounded, Expected
 from opfuzz.scripts import forward_script, program
 from opfuzz.strategies.values import Generator, choose

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opfuzz.bench import Bench
-from opfuzz.dtypes import FLOAT8S, Array, dtype_name, float_format, is_float
+from opfuzz.dtypes import FLOAT8S, Array, dtype_name, float_format, identical, is_float
 from opfuzz.failure import Failure
 from opfuzz.references.expected import AnyOf, Bounded, Expected, Output
 
@@ -48,11 +48,6 @@ def judge_tensor(bench: Bench, got: Array, expected: Output, name: str) -> list[
         if is_float(dtype):
             got, expected = got.astype(np.float64), expected.astype(np.float64)
         return mismatches(~identical(got, expected), got, expected, np.zeros(shape), name)
-
-
-def identical(a: Array, b: Array) -> Array:
-    """Equal, where NaN equals NaN."""
-    return np.asarray((a == b) | ((a != a) & (b != b)))
 
 
 def difference(kind: str, name: str, now: Array, then: Array, when: str) -> Failure | None:

@@ -8,12 +8,12 @@ import numpy as np
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
-from opfuzz.dtypes import Array
+from opfuzz.dtypes import Array, identical
 from opfuzz.errors import Unsupported
 from opfuzz.failure import Failure, TargetFailed, gist
 from opfuzz.op import Op
 from opfuzz.properties.base import Property
-from opfuzz.properties.compare import identical, judge, judge_tensor
+from opfuzz.properties.compare import judge, judge_tensor
 from opfuzz.properties.declared import differentiable_tensors
 from opfuzz.properties.gradient import cotangents_for
 from opfuzz.properties.layout import why_contiguous_only, with_drawn_layouts

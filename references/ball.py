@@ -400,7 +400,7 @@ class Ball:
         def pullback(g: Ball) -> Ball:
             rivals = self.mid + self.rad >= top - rad
             tied = rivals & (rivals.sum(axis, keepdims=True) > 1)
-            return g.reshape(kept).where(rivals, 0).undecided_where(tied)
+            return g.reshape(kept).where(rivals, 0).undecided_where(tied | np.isnan(top))
 
         result = Ball(top, rad, self.arithmetic, [(self, pullback)], limit=self.limit)
         return result if keepdims else result.reshape(np.squeeze(top, axis).shape)

@@ -11,7 +11,7 @@ import numpy as np
 from opfuzz.dtypes import Array, Shape
 from opfuzz.errors import Unsupported
 from opfuzz.references.arithmetic import Arithmetic
-from opfuzz.references.coordinates import between, is_power_of_two, slack_of
+from opfuzz.references.coordinates import between, is_power_of_two, require_moderate, slack_of
 from opfuzz.references.taps import LINEAR_ROUNDINGS, Taps
 
 _MOST_SAMPLES = 5_000_000
@@ -29,6 +29,7 @@ class BinSampling:
 
     def weights(self, corners: Array, sampling_ratio: int) -> list[Taps]:
         """(boxes, bins, side) for rows and for columns, from each box's x1, y1, x2, y2."""
+        require_moderate(corners)
         first, last = corners.T[_ENDS]
         bins = np.array(self.bins, np.float64)[:, None]
         if sampling_ratio > 0:
@@ -61,7 +62,7 @@ class BinSampling:
     def _mean(self, first: Array, last: Array, bins: Array, counts: Array) -> list[Taps]:
         """The weights of `counts` samples in each bin. With none, they are all zero."""
         boxes = first.shape[1]
-        if boxes * (bins * counts).max(initial=1) > _MOST_SAMPLES:
+        if not (bins * counts).sum() <= _MOST_SAMPLES:
             raise Unsupported("the boxes take too many samples for the reference")
         divisors = np.maximum(counts, 1)
         # Each span's bins are lines of the result, and each line has a place for each pixel.
@@ -107,20 +108,16 @@ class BinSampling:
             np.bincount(index, terms.ravel(), sum(places)).astype(np.float64, copy=False)
             for terms in (weight, rad, reads)
         ]
-        cuts = (
-            (slice(places[0]), slice(lines[0])),
-            (slice(places[0], None), slice(lines[0], None)),
-        )
-        return [
-            Taps(
-                np.arange(length),
-                *(total[own_places].reshape(boxes, count, length) for total in totals),
-                lost[own_lines].reshape(boxes, count),
+        both = []
+        for own_places, own_lines, count, length in (
+            (slice(places[0]), slice(lines[0]), self.bins[0], self.sides[0]),
+            (slice(places[0], None), slice(lines[0], None), self.bins[1], self.sides[1]),
+        ):
+            mid, rad, reads = (total[own_places].reshape(boxes, count, length) for total in totals)
+            both.append(
+                Taps(np.arange(length), mid, rad, reads, lost[own_lines].reshape(boxes, count))
             )
-            for (own_places, own_lines), count, length in zip(
-                cuts, self.bins, self.sides, strict=True
-            )
-        ]
+        return both
 
 
 def _cover(taps: Taps, rival: Taps, boxes: Array, chosen: Array) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opfuzz.dtypes import Array
+from opfuzz.dtypes import Array, identical
 from opfuzz.references.ball import Ball
 
 
@@ -46,7 +46,7 @@ def picked(x: Ball, images: Array, rows: Picks, columns: Picks) -> Ball:
 def hedged(chosen: Ball, where: Array, candidates: Ball, eligible: Array) -> Ball:
     """`chosen`, except that `chosen[where]` may be any eligible candidate along the last axis."""
     own = chosen.mid[where][..., None]
-    same = (candidates.mid == own) | (np.isnan(candidates.mid) & np.isnan(own))
+    same = identical(candidates.mid, own)
     gaps = np.where(eligible & ~same, np.abs(candidates.mid - own) + candidates.rad, 0.0)
     rad = chosen.rad.copy()
     rad[where] += np.where(np.isnan(gaps), np.inf, gaps).max(-1, initial=0)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opfuzz.dtypes import Array, float_format
+from opfuzz.errors import Unsupported
 from opfuzz.references.arithmetic import Arithmetic
 
 
@@ -36,6 +37,11 @@ def slack_of(
     # As many again in the accumulator, for reciprocals and approximate division.
     error = roundings * (arithmetic.step_roundoff + arithmetic.roundoff) * reach
     return np.where(2 * reach > arithmetic.step_limit, np.inf, np.where(exact, 0.0, error))
+
+
+def require_moderate(corners: Array) -> None:
+    if not np.abs(corners).max(initial=0) < 1e280:
+        raise Unsupported("the boxes are so large that the reference's own positions overflow")
 
 
 def between(at: Array, slack: Array, low: float, high: float | Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from opfuzz.errors import require
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.ball import Ball
 from opfuzz.references.choices import Picks, picked
-from opfuzz.references.coordinates import between, is_power_of_two, slack_of
+from opfuzz.references.coordinates import between, is_power_of_two, require_moderate, slack_of
 from opfuzz.references.image_rules import image_indices, require_boxes, require_image, require_size
 from opfuzz.references.resampling import resampled
 from opfuzz.references.rules import require_floats
@@ -33,6 +33,7 @@ def crop_and_resize(
     require(is_int32, "box_indices must hold int32")
     require(box_indices.shape == boxes.shape[:1], "box_indices must have one entry for each box")
     images = image_indices(box_indices, x)
+    require_moderate(boxes.mid)
     rows = _Samples(boxes.mid[:, 0::2], crop_size[0], x.shape[2], x.arithmetic)
     columns = _Samples(boxes.mid[:, 1::2], crop_size[1], x.shape[3], x.arithmetic)
     sampler = Boxes(x.shape, images)
@@ -79,7 +80,7 @@ class _Samples:
         self._at, self._side, self._arithmetic = at.clip(0, side - 1), side, arithmetic
 
     def taps(self) -> Taps:
-        taps = linear(self._at[..., None], self._slack[..., None], self._arithmetic)
+        taps = linear(self._at, self._slack, self._arithmetic)
         return taps.clamped(self._side).dense(self._side)
 
     def picks(self, other_axis: int) -> Picks:

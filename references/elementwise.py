@@ -58,7 +58,7 @@ def minimum(a: Ball | Array, b: Ball | Array) -> Bounded | Array:
         assert not isinstance(a, Ball) and not isinstance(b, Ball)
         return np.asarray(np.minimum(a, b))
     first = (a.mid <= b.mid) | np.isnan(a.mid)
-    tied = np.abs(a.mid - b.mid) <= a.rad + b.rad
+    tied = (np.abs(a.mid - b.mid) <= a.rad + b.rad) | (a.mid == b.mid)
     parents: Parents = [
         (a, lambda g: g.where(first, 0).undecided_where(tied)),
         (b, lambda g: g.where(~first, 0).undecided_where(tied)),

@@ -37,11 +37,14 @@ def interpolate(
     if scale_factor is not None:
         pair = isinstance(scale_factor, tuple) and len(scale_factor) == 2
         require(pair and all(map(math.isfinite, scale_factor)), "scale_factor must be two numbers")
-        size = math.floor(x.shape[2] * scale_factor[0]), math.floor(x.shape[3] * scale_factor[1])
+        height, width = (
+            min(max(n * f, -1), 2**63) for n, f in zip(x.shape[2:], scale_factor, strict=True)
+        )
+        size = math.floor(height), math.floor(width)
     require_size("the output's size", size)
     assert size is not None
     require(x.shape[1] > 0, "x must have channels")
-    if math.prod((*x.shape[:2], *size)) > _MOST_OUTPUTS:
+    if math.prod((max(x.shape[0], 1), x.shape[1], *size)) > _MOST_OUTPUTS:
         raise Unsupported("the output is too large for the reference")
     axes = [
         _Axis(side, count, factor, bool(align_corners))

@@ -59,6 +59,7 @@ def radius_search(
 
     def objection(outputs: Sequence[Array]) -> str | None:
         index, splits, distances = outputs
+        index, splits = index.astype(np.int64), splits.astype(np.int64)  # they may be unsigned
         lengths = np.diff(splits)
         if len(splits) != len(surely) + 1 or splits[0] != 0 or (lengths < 0).any():
             return "the row splits do not rise from 0, with one step for each query"

@@ -53,7 +53,7 @@ def _overlaps(boxes: Ball, threshold: float) -> tuple[Array, Array]:
     # Whole corners give exact areas, and a threshold of few bits is the same in every dtype.
     whole = (boxes.mid == np.rint(boxes.mid)).all(1)
     most = min(1 / float_format(arithmetic.step).roundoff, 2**24)
-    if (threshold * 256).is_integer() and whole.any():
+    if float(threshold * 256).is_integer() and whole.any():
         unsure &= ~(np.logical_and.outer(whole, whole) & (total <= most) & (margin == 0))
     if not total.max(initial=0) <= arithmetic.step_limit:
         unsure |= ~(total <= arithmetic.step_limit)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opfuzz.dtypes import Array, cast
+from opfuzz.dtypes import Array, cast, identical
 from opfuzz.errors import require
 from opfuzz.references.ball import Ball
+from opfuzz.references.elementwise import exactly
 from opfuzz.references.expected import AnyOf, Bounded
 from opfuzz.references.rules import dtype_of, require_axis
 
@@ -18,7 +19,7 @@ FIRST_OF_TIES = "first of ties"
 def max(x: Ball | Array, *, axis: int, keepdims: bool) -> Bounded | Array:
     _require_elements(x, axis)
     if isinstance(x, Ball):
-        return Bounded(x.max(axis, keepdims), x.arithmetic.dtype, exact=True)
+        return exactly(x.max(axis, keepdims))
     return np.asarray(x.max(axis, keepdims=keepdims))
 
 
@@ -107,7 +108,7 @@ def _leading(lines: _Lines, count: int, descending: bool, nan_spoils_order: bool
         ranked, source = np.sort(index, -1), lines.pick(lines.values, index)
         if (repeats := ranked[..., 1:][ranked[..., 1:] == ranked[..., :-1]]).size:
             return f"out1 holds the index {repeats[0]} twice in one line"
-        keys, unlike = lines.pick(lines.keys, index), ~_same(got, source)
+        keys, unlike = lines.pick(lines.keys, index), ~identical(got, source)
         if lines.flushed.any():
             # Values and indices may come from two sorts, which order such ties differently.
             tiny = np.where(lines.flushed, np.abs(lines.values), 0).max(-1, keepdims=True)
@@ -117,7 +118,7 @@ def _leading(lines: _Lines, count: int, descending: bool, nan_spoils_order: bool
         if has_nan.any() and not nan_spoils_order:
             # NaNs may lie anywhere, so they are moved to where `wanted` has them.
             keys = lines.pick(keys, np.argsort((keys != keys) != descending, -1, kind="stable"))
-        misplaced = ~_same(keys, wanted) & ~(has_nan & nan_spoils_order)
+        misplaced = ~identical(keys, wanted) & ~(has_nan & nan_spoils_order)
         return where(misplaced, "out{} = {} is out of order, expected {}", keys, wanted)
 
     values = cast(lines.back(lines.pick(lines.values, order)), dtype_of(lines.x))
@@ -132,7 +133,8 @@ def _selected(x: Ball, lines: _Lines, indices: Array) -> Ball:
 
     def pullback(g: Ball) -> Ball:
         order = np.argsort(lines.keys, -1)
-        equal = np.diff(lines.pick(lines.keys, order)) == 0
+        keys = lines.pick(lines.keys, order)
+        equal = identical(keys[..., 1:], keys[..., :-1])
         edge = np.zeros((*equal.shape[:-1], min(lines.length, 1)), bool)
         tied = np.concatenate([equal, edge], -1) | np.concatenate([edge, equal], -1)
         ((_, scatter),) = chosen.parents
@@ -140,10 +142,6 @@ def _selected(x: Ball, lines: _Lines, indices: Array) -> Ball:
 
     chosen = x.rearranged(lambda values: np.take_along_axis(values, indices, lines.axis))
     return Ball(chosen.mid, chosen.rad, x.arithmetic, [(x, pullback)])
-
-
-def _same(a: Array, b: Array) -> Array:
-    return np.asarray((a == b) | ((a != a) & (b != b)))
 
 
 class _Place(list[int]):

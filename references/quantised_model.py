@@ -105,6 +105,7 @@ def _output_shape(op: str, shapes: Sequence[Shape], options: Mapping[str, Any]) 
         require(not left, "a reshape keeps the number of elements")
         return tuple(rest if side == -1 else side for side in form)
     if op == "FULLY_CONNECTED":
+        require(len(shapes[1]) == 2, "the weights must be a matrix")
         units, depth = shapes[1]
         require(x[-1] == depth, "the weights must be as deep as the input")
         return (*x[:-1], units) if options["keepNumDims"] else (math.prod(x[:-1]), units)

@@ -34,14 +34,14 @@ class Taps:
         return replace(self.clamped(side), mid=self.mid * there, rad=self.rad * there)
 
     def dense(self, side: int) -> "Taps":
-        """A weight for each pixel of a side, from the axis of one sample before the taps."""
-        shape = self.pixels.shape[:-2]
-        places = (np.arange(prod(shape)).reshape(*shape, 1, 1) * side + self.pixels).ravel()
+        """A weight for each pixel of a side, in place of the taps."""
+        shape = self.pixels.shape[:-1]
+        places = (np.arange(prod(shape)).reshape(*shape, 1) * side + self.pixels).ravel()
         mid, rad, reads = (
             np.bincount(places, terms.ravel(), prod(shape) * side).reshape(*shape, side)
             for terms in (self.mid, self.rad, self.reads)
         )
-        return Taps(np.arange(side), mid, rad, reads, np.asarray(self.lost.any(-1)))
+        return Taps(np.arange(side), mid, rad, reads, self.lost)
 
 
 def linear(at: Array, slack: Array, arithmetic: Arithmetic) -> Taps:

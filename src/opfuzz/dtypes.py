@@ -79,3 +79,8 @@ def float_format(name: str) -> FloatFormat:
         float(info.smallest_normal),
         float(info.smallest_subnormal),
     )
+
+
+def identical(a: Array, b: Array) -> Array:
+    """Equal, where NaN equals NaN."""
+    return np.asarray((a == b) | ((a != a) & (b != b)))

@@ -15,7 +15,7 @@ from opfuzz.case import Case
 from opfuzz.casefile import CaseFile
 from opfuzz.catalogue import catalogue
 from opfuzz.dtypes import Array, dtype_name, numpy_dtype
-from opfuzz.errors import InvalidCall, OpfuzzError, unknown_name
+from opfuzz.errors import InvalidCall, OpfuzzError, Unsupported, unknown_name
 from opfuzz.op import KernelOp
 from opfuzz.registry import load_file
 from opfuzz.search.cells import ops_of
@@ -94,6 +94,8 @@ def seed_from(
         op.check_valid(case)
     except (InvalidCall, TypeError) as rule:
         raise OpfuzzError(f"that is not a valid call of {op_name}: {rule}") from None
+    except Unsupported as reason:
+        raise OpfuzzError(f"that call of {op_name} cannot be judged: {reason}") from None
     return CaseFile(case=case)
 
 
