@@ -8,12 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opfuzz.case import Case
+from opfuzz.case import Case, Side
 from opfuzz.dtypes import dtype_name, is_float
 from opfuzz.errors import InvalidCall, require
 from opfuzz.strategies.values import Generator, choose
 
-Side: TypeAlias = Mapping[str, int]
 Edit: TypeAlias = Mapping[str, Any]
 """One of:
 

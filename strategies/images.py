@@ -6,7 +6,7 @@ from opfuzz.dtypes import Shape
 from opfuzz.strategies.shapes import long_sides, short_sides, sides
 
 _MAP_SIDES = (1, 2, 3, 4, 5, 8, 9, 7, 13, 14, 16, 17, 6, 20, 25, 28, 32, 33, 10, 38, 50, 64)
-# Two of these make a plane whose offsets pass 15 or 16 bits.
+# Most pairs of these make a plane whose offsets pass 15 or 16 bits.
 _LARGE_SIDES = (160, 192, 200, 224, 255, 256, 257, 300, 320)
 _PLANS = (
     *("map", "map", "small", "map", "any", "map", "channels", "large"),

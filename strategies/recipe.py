@@ -37,17 +37,19 @@ class Recipe:
 
 
 def like(case: Case) -> Recipe:
-    """A case's structure and layouts, with new values for its first tensor if that holds floats.
+    """A case's structure and layouts, with new values for one tensor, if that holds floats.
 
-    The others may be boxes or indices, whose rules only the op's own strategy knows.
+    It is the first that is not `boxes`. Boxes and indices have rules that only the op's own
+    strategy knows.
     """
 
     def kept(values: Array) -> Fill:
         return lambda source, shape, dtype: values
 
-    inputs = {
-        name: Input(values.shape, dtype, kept(values) if index or not is_float(dtype) else anything)
-        for index, (name, values) in enumerate(case.tensors.items())
-        for dtype in [dtype_name(values)]
-    }
+    varied = next((name for name in case.tensors if name != "boxes"), None)
+    inputs = {}
+    for name, values in case.tensors.items():
+        dtype = dtype_name(values)
+        fill = anything if name == varied and is_float(dtype) else kept(values)
+        inputs[name] = Input(values.shape, dtype, fill)
     return Recipe(case.op, inputs, case.attrs, relate=lambda new, _: new.with_layouts(case.layouts))

@@ -54,7 +54,8 @@ def sides(
 ) -> Shape:
     """`count` sides: mostly one or two long ones among short ones.
 
-    Their product stays within `budget`, except that a very long side is never cut.
+    Their product keeps to `budget`, or to twice that for several long sides. A very long side is
+    never cut.
     """
     if count == 0:
         return ()
@@ -98,12 +99,14 @@ def shapes(
     empty: bool = True,
 ) -> Shape:
     ranks = [rank for rank in (1, 2, 2, 3, 2, 3, 4, 0, 5) if min_rank <= rank <= max_rank]
+    ranks += range(max(min_rank, 6), max_rank + 1)
     return draw(sides(draw(_one_of(tuple(ranks))), budget=budget, empty=empty))
 
 
 def axes(shape: Shape) -> st.SearchStrategy[int]:
     """An axis of `shape`, negative too. Half of the time it is the longest."""
-    rank = len(shape)
+    if not (rank := len(shape)):
+        raise ValueError("a scalar has no axis; draw the shape with a min_rank of 1 or more")
     longest = shape.index(max(shape))
     return _one_of((-1, *range(-rank, rank), *(longest, longest - rank) * rank))
 

@@ -1,6 +1,7 @@
 """What the calls of convolutions and pooling share: images, and pairs of small numbers."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
+from functools import cache
 
 from hypothesis import strategies as st
 
@@ -9,7 +10,8 @@ from opfuzz.dtypes import Shape
 BATCHES = (1, 2, 1, 1, 2, 3, 1, 2, 1, 4, 1, 2, 5, 1, 17, 2, 1, 3, 1, 0)
 
 
-def pairs(options: Sequence[int]) -> st.SearchStrategy[Shape]:
+@cache
+def pairs(options: Shape) -> st.SearchStrategy[Shape]:
     """For height and width. They are equal half of the time, as in most networks."""
     equal = [(n, n) for n in options] * len(options)
     return st.sampled_from(equal + [(a, b) for a in options for b in options])

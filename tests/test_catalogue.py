@@ -8,6 +8,7 @@ from opfuzz.errors import InvalidCall
 from opfuzz.op import KernelOp
 from opfuzz.references.expected import AnyOf, Bounded
 from opfuzz.strategies.draws import draw_many
+from opfuzz.strategies.invalid import MAY_RETURN
 from opfuzz.targets import built_in_targets
 from support import assert_passes, search
 
@@ -40,7 +41,7 @@ def test_drawn_calls_are_valid_and_most_would_refuse_zeros(name):
 @pytest.mark.parametrize("name", OPS)
 def test_each_break_makes_an_invalid_call(name):
     op, rng = OPS[name], np.random.default_rng(0)
-    cases = [c for d in op.dtypes for c in drawn_cases(op, d, 8, tame=True)]
+    cases = [c for d in op.dtypes for c in drawn_cases(op, d, 24, tame=True)]
     cases = [case for case in cases if all(values.size for values in case.tensors.values())]
     assert op.breaks
 
@@ -52,7 +53,8 @@ def test_each_break_makes_an_invalid_call(name):
             return True
         return False
 
-    assert any(is_refused(chosen, case) for chosen in op.breaks for case in cases)
+    for chosen in (one for one in op.breaks if one.fault not in MAY_RETURN):
+        assert any(is_refused(chosen, case) for case in cases * 3), chosen
 
 
 def first_target_with(op, dtype):

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from opfuzz.dtypes import Array, dtype_name
 from opfuzz.layout import RECORDED, Layout, geometry
+
+Side: TypeAlias = Mapping[str, int]
+"""Axes that must keep one length, by tensor: {"a": -1, "b": -2} is matmul's inner side."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,12 @@ class Case:
     def dtype(self) -> str | None:
         """The dtype of the first tensor."""
         return next((dtype_name(values) for values in self.tensors.values()), None)
+
+    @property
+    def tested_dtype(self) -> str | None:
+        """The same, except that a leading `condition` says nothing of the dtype under test."""
+        tested = (values for name, values in self.tensors.items() if name != "condition")
+        return next(map(dtype_name, tested), self.dtype)
 
     def with_tensors(self, **changed: Array) -> "Case":
         """Replace tensors, and drop each layout that no longer describes its tensor."""

@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from opfuzz.case import Case
+from opfuzz.case import Side as Side
 from opfuzz.dtypes import FLOATS, Array, dtype_name, is_float
 from opfuzz.errors import require
 from opfuzz.references.arithmetic import Arithmetic
@@ -21,9 +22,6 @@ from opfuzz.strategies.recipe import Recipe
 
 if TYPE_CHECKING:
     from opfuzz.bench import Bench
-
-Side: TypeAlias = Mapping[str, int]
-"""Axes that must keep one length, by tensor: {"a": -1, "b": -2} is matmul's inner side."""
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
         shrunk=confirmed.shrunk,
         traits=sorted(needed),
         properties=[trial.cell.property],
-        dtypes=[case.dtype] if case.dtype else [],
+        dtypes=[case.tested_dtype] if case.tested_dtype else [],
     )
 
 

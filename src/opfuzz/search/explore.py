@@ -71,7 +71,7 @@ class _Search:
         regressions = [
             fitted(stored, bench)
             for stored in regressions_for(work.cell, work.settings)
-            if stored.target or stored.case.dtype in (None, *bench.dtypes)
+            if stored.target or stored.case.tested_dtype in (None, *bench.dtypes)
         ]
         seeds = [stored.case for stored in regressions if stored.target is None]
         stream = Stream(self._trial, work.seed, work.lane, seeds)
@@ -212,7 +212,7 @@ class _Search:
             raise
         if isinstance(outcome, Confirmed):
             finding = write_up(self._trial, self._triage, outcome)
-            finding.dtypes = list(dict.fromkeys(filter(None, [*finding.dtypes, case.dtype])))
+            finding.dtypes = list(dict.fromkeys(filter(None, [*finding.dtypes, case.tested_dtype])))
             result.findings.append(finding)
             self._recent.save(finding.stored)
             self._stalls |= failure.kind in STALLS
@@ -223,7 +223,7 @@ class _Search:
             result.notes.append(f"seen once, and never in a fresh worker: {headline}")
         else:
             repeats = result.repeats.setdefault(outcome, {})
-            repeats[case.dtype or ""] = repeats.get(case.dtype or "", 0) + 1
+            repeats[case.tested_dtype or ""] = repeats.get(case.tested_dtype or "", 0) + 1
 
     def conclude(self) -> None:
         result, bench = self._result, self._trial.bench

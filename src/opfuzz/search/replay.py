@@ -77,11 +77,11 @@ def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> R
     if refusal := trial.property.refuses(op, target):
         return Replayed(path, cell, "unsupported", refusal)
     if (
-        case.dtype in op.dtypes
-        and case.dtype not in trial.bench.dtypes
+        case.tested_dtype in op.dtypes
+        and case.tested_dtype not in trial.bench.dtypes
         and "fault" not in case.plan
     ):
-        return Replayed(path, cell, "unsupported", f"the target does not take {case.dtype}")
+        return Replayed(path, cell, "unsupported", f"the target does not take {case.tested_dtype}")
     try:
         if isinstance(op, KernelOp):
             op.check_signature(case)

@@ -16,7 +16,7 @@ def has_non_finite(values: Array) -> bool:
 
 def traits(case: Case) -> set[str]:
     """What is unusual about a case. Those that survive shrinking are what its failure needs."""
-    tensors, dtype = case.tensors.values(), case.dtype or "float32"
+    tensors, dtype = case.tensors.values(), case.tested_dtype or "float32"
     present = {
         "non-finite": any(map(has_non_finite, tensors)),
         "empty": any(values.size == 0 for values in tensors),
@@ -37,10 +37,8 @@ def input_classes(case: Case) -> list[str]:
     longest = max(sides)
     size = next((name for most, name in _SIZE_CLASSES if longest <= most), "past 65,504")
     layouts = {layout.kind for layout in case.layouts.values()} or {"contiguous"}
-    # where's first tensor is its mask, which says nothing of the dtype under test.
-    dtypes = [name for values in case.tensors.values() if (name := dtype_name(values)) != "bool"]
     return [
-        f"dtype:{dtypes[0] if dtypes else 'bool'}",
+        f"dtype:{case.tested_dtype}",
         f"size:{'empty' if 0 in sides else size}",
         *(f"layout:{kind}" for kind in layouts),
     ]

@@ -30,8 +30,8 @@ def without_traits(case: Case, op: Op, dtypes: tuple[str, ...]) -> Iterator[Case
         yield from (case.with_tensors(**{name: values}) for name, values in mended.items())
     if not op.crops:
         return
-    if case.dtype != "float32" and "float32" in dtypes:
-        same = {n: v for n, v in case.tensors.items() if dtype_name(v) == case.dtype}
+    if case.tested_dtype != "float32" and "float32" in dtypes:
+        same = {n: v for n, v in case.tensors.items() if dtype_name(v) == case.tested_dtype}
         yield case.with_tensors(**{name: cast(v, "float32") for name, v in same.items()})
     if empty := {name: values for name, values in case.tensors.items() if values.size == 0}:
         filled = {n: np.ones([s or 1 for s in v.shape], v.dtype) for n, v in empty.items()}
