@@ -1,12 +1,14 @@
 """Stand-alone scripts for the findings of `memory`, in PyTorch or NumPy."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
 from opfuzz.dtypes import Array, dtype_name, numpy_dtype
 from opfuzz.failure import Failure
 from opfuzz.layout import geometry
+from opfuzz.registry import package_root
 from opfuzz.routines.guards import poison_value
 from opfuzz.routines.memory import INT32_RANGE, spread
 from opfuzz.scripts import array_literal, assertion, program
@@ -52,6 +54,7 @@ from unittest import mock
 
 GUARD, POISON = 8192, {poison!r}
 guarded = []
+{allocators}
 
 def guard(given, poisoned, offset=0, keep=True):
     # A copy of the tensor, in the middle of poison or of zeros.
@@ -86,6 +89,11 @@ def run(poisoned):
 for poisoned, clean in zip(run(True), run(False)):
     np.testing.assert_array_equal(poisoned, clean, "the poison reached a result")
 """
+
+# The kernel's file may have said `from numpy import empty`.
+_IMPORTED_ALLOCATORS = """
+home, originals = sys.modules[{module!r}], [getattr(*pair) for pair in ALLOCATORS]
+ALLOCATORS += [(home, n) for n, v in vars(home).items() if any(v is o for o in originals)]"""
 
 _SPREAD = """
 import mmap
@@ -129,7 +137,16 @@ def guarded_script(
         seeds = ", ".join(f"guard(tensor({array_literal(c)}), poisoned)" for c in cotangents)
         call = f"outputs(gradients(given, {positions}, [{seeds}]))"
     offsets = [geometry(v.shape, case.layouts.get(n)).offset for n, v in case.tensors.items()]
-    return _script(bench, case, failure, _GUARDED.format(poison=values, offsets=offsets, call=call))
+    body = _GUARDED.format(poison=values, offsets=offsets, call=call, allocators=_allocators(bench))
+    return _script(bench, case, failure, body)
+
+
+def _allocators(bench: Bench) -> str:
+    """Code that narrows or widens ALLOCATORS to those that the worker guards."""
+    if source := bench.target.source:
+        return _IMPORTED_ALLOCATORS.format(module=package_root(Path(source))[1])
+    built_in = bench.binding.function.__module__.startswith("opfuzz.targets.")
+    return "ALLOCATORS = []" if built_in else ""
 
 
 def spread_script(bench: Bench, case: Case, failure: Failure) -> str | None:

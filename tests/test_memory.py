@@ -86,6 +86,7 @@ def test_offsets_that_wrap_are_found_only_on_request():
     [
         ("copies_guard_to_guard", "wrote at the offsets [1]"),
         ("backward_skips_an_element", "the poison reached a result"),
+        ("skips_the_tail", "the poison reached a result"),
         ("wraps_offsets_to_32_bits", "AssertionError"),
     ],
 )

@@ -50,6 +50,8 @@ def load():
         for batch in loader:
             for index, result in batch:
                 yield index, result or run(index)
+    if SETUP["warm"]:
+        run(0)
 
 if __name__ == "__main__":
 {main}

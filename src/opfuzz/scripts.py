@@ -21,7 +21,7 @@ ACCEPTED = "the invalid call raised nothing"
 
 _STORAGE = """
 def storage(values, strides, offset):
-    if not strides:
+    if strides is None:
         return values.flatten()
     size = offset + 1 + sum((n - 1) * step for n, step in zip(values.shape, strides))
     flat = np.zeros(size, values.dtype)
@@ -142,6 +142,7 @@ def program(bench: Bench, failure: Failure, body: str, **cases: Case) -> str | N
     ]
     parts = [
         f"ATTRS = {dict(first.attrs)!r}\nDEVICE, THREADS = {target.device!r}, {first.threads}",
+        f"BUILT_IN = {not target.keywords}",
         _user_kernel(bench) if target.source else _built_in_kernel(bench.binding.function),
         _STORAGE if "storage(" in target.script else "",
         target.script,

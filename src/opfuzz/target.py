@@ -87,7 +87,7 @@ class Target:
     script: str | None = None
     """The framework's part of a stand-alone script: imports, `tensor(values, strides, offset)`,
     `host(tensor)`, `call(tensors)` and perhaps `gradients(tensors, positions, cotangents)`.
-    It may use `np`, `kernel`, `storage`, ATTRS, DEVICE and THREADS."""
+    It may use `np`, `kernel`, `storage`, ATTRS, DEVICE, THREADS and BUILT_IN."""
     device: str | None = None
     """What followed the colon in its name. None is the CPU."""
     environment: Mapping[str, str] = field(default_factory=dict)

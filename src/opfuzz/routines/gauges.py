@@ -51,9 +51,8 @@ def _device_memory(runtime: Runtime) -> Any:
         return None
     if "torch" in needs:
         module = sys.modules["torch"].get_device_module(device)
-        return (
-            module.current_allocated_memory() if name == "mps" else module.memory_allocated(device)
-        )
+        on_mps = device.type == "mps"
+        return module.current_allocated_memory() if on_mps else module.memory_allocated(device)
     if "jax" in needs:
         return (device.memory_stats() or {}).get("bytes_in_use")
     if "tensorflow" in needs:

@@ -25,3 +25,22 @@ def pooling_widths(
         overhang = (kernel - side - 2 * pad) % step if ceil_mode and step > 0 else 0
         widths.append((pad, pad + overhang if pad + overhang < kernel else pad))
     return widths
+
+
+def named_padding(
+    image: Sequence[int],
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+) -> str | None:
+    """TensorFlow's name for the padding that gives these windows, if it has one."""
+    widths = pooling_widths(image, kernel_size, stride, padding, ceil_mode)
+    if widths == [(0, 0), (0, 0)]:
+        return "VALID"
+    for side, kernel, step, (before, after) in zip(image, kernel_size, stride, widths, strict=True):
+        windows = -(-side // step)
+        needed = max((windows - 1) * step + kernel - side, 0)
+        if before != needed // 2 or (side + before + after - kernel) // step + 1 != windows:
+            return None
+    return "SAME"

@@ -7,7 +7,8 @@ from opfuzz.target import Target
 _SCRIPT = """
 import jax
 
-jax.config.update("jax_default_matmul_precision", "highest")
+if BUILT_IN:
+    jax.config.update("jax_default_matmul_precision", "highest")
 platform, _, index = (DEVICE or "cpu").partition(":")
 
 def tensor(values):
@@ -26,8 +27,11 @@ def gradients(tensors, positions, cotangents):
         result = jax.tree.leaves(call([given.get(i, t) for i, t in enumerate(tensors)]))
         return [r for r in result if jax.numpy.issubdtype(r.dtype, jax.numpy.floating)]
 
-    pull_back = {wrap}(lambda wanted, cotangents: jax.vjp(floats, *wanted)[1](cotangents))
-    return pull_back([tensors[position] for position in positions], cotangents)
+    def both_passes(wanted, cotangents):
+        outputs, pull_back = jax.vjp(floats, *wanted)
+        return pull_back([seed.astype(out.dtype) for seed, out in zip(cotangents, outputs)])
+
+    return {wrap}(both_passes)([tensors[position] for position in positions], cotangents)
 """
 
 JAX = Target(

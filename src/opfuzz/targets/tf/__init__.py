@@ -7,23 +7,34 @@ from opfuzz.target import Target
 _SCRIPT = """
 import tensorflow as tf
 
-tf.config.experimental.enable_tensor_float_32_execution(False)
+if BUILT_IN:
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+if DEVICE not in (None, "cpu"):
+    tf.config.set_soft_device_placement(False)
 tf.device((DEVICE or "cpu").upper()).__enter__()
 tensor = tf.constant
 
 def host(result):
     return np.asarray(result.numpy())
 
+def compiled(function):
+    return {compiled}
+
 def call(tensors):
-    return {function}(*tensors, **ATTRS)
+    return compiled(kernel)(*tensors, **ATTRS)
 
 def gradients(tensors, positions, cotangents):
-    wanted = [tensors[position] for position in positions]
-    with tf.GradientTape() as tape:
-        tape.watch(wanted)
-        outputs = [r for r in tf.nest.flatten(call(tensors)) if r.dtype.is_floating]
-    found = tape.gradient(outputs, wanted, cotangents, unconnected_gradients="zero")
-    return [tf.convert_to_tensor(gradient) for gradient in found]
+    def both_passes(tensors, cotangents):
+        wanted = [tensors[position] for position in positions]
+        with tf.GradientTape() as tape:
+            tape.watch(wanted)
+            outputs = tf.nest.flatten(kernel(*tensors, **ATTRS))
+        floats = [output for output in outputs if output.dtype.is_floating]
+        seeds = [tf.cast(seed, output.dtype) for seed, output in zip(cotangents, floats)]
+        found = tape.gradient(floats, wanted, seeds, unconnected_gradients="zero")
+        return outputs, [tf.convert_to_tensor(gradient) for gradient in found]
+
+    return compiled(both_passes)(tensors, cotangents)[1]
 """
 
 TF = Target(
@@ -32,7 +43,7 @@ TF = Target(
     requires=["tensorflow"],
     extra="tf",
     ops="opfuzz.targets.tf.ops",
-    script=_SCRIPT.format(function="kernel"),
+    script=_SCRIPT.format(compiled="function"),
     environment={"TF_CPP_MIN_LOG_LEVEL": "2", "TF_FORCE_GPU_ALLOW_GROWTH": "true"},
     timeout=10,
     flushes=True,
@@ -46,7 +57,7 @@ TARGETS = [
         TF,
         name="tf-graph",
         runtime="opfuzz.targets.tf.runtime:GraphRuntime",
-        script=_SCRIPT.format(function="tf.function(kernel, autograph=False)"),
+        script=_SCRIPT.format(compiled="tf.function(function, autograph=False)"),
         value_sets=12,
         most_value_sets=3,
     ),
@@ -54,7 +65,7 @@ TARGETS = [
         TF,
         name="tf-xla",
         runtime="opfuzz.targets.tf.runtime:XlaRuntime",
-        script=_SCRIPT.format(function="tf.function(kernel, autograph=False, jit_compile=True)"),
+        script=_SCRIPT.format(compiled="tf.function(function, autograph=False, jit_compile=True)"),
         slow=True,
         value_sets=24,
         most_value_sets=12,

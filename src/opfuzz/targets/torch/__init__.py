@@ -7,17 +7,26 @@ from opfuzz.target import Target
 _SCRIPT = """
 import torch
 
+device = torch.device(DEVICE or "cpu")
+if device.index is not None:
+    torch.accelerator.set_device_index(device.index)
 torch.set_num_threads(THREADS)
-torch.backends.cudnn.allow_tf32 = False
+if BUILT_IN:
+    torch.backends.cudnn.allow_tf32 = False
 
 def tensor(values, strides=None, offset=0):
     flat = storage(values, strides, offset)
     made = torch.from_numpy(flat.view(np.uint8)) if flat.size else torch.empty(0, dtype=torch.uint8)
-    made = made.view(getattr(torch, values.dtype.name)).to(DEVICE or "cpu")
-    return made.as_strided(values.shape, strides, offset) if strides else made.view(values.shape)
+    made = made.view(getattr(torch, values.dtype.name)).to(device)
+    if strides is None:
+        return made.view(values.shape)
+    return made.as_strided(values.shape, strides, offset)
 
 def host(result):
-    return (result.double() if result.is_floating_point() else result).detach().cpu().numpy()
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
+    result = result.detach().cpu()
+    return (result.double() if result.is_floating_point() else result).numpy()
 
 def call(tensors):
     return {function}(*tensors, **ATTRS)
@@ -25,8 +34,12 @@ def call(tensors):
 def gradients(tensors, positions, cotangents):
     wanted = [tensors[position].requires_grad_() for position in positions]
     result = call(tensors)
-    outputs = [r for r in (result if isinstance(result, tuple) else [result]) if r.requires_grad]
-    return torch.autograd.grad(outputs, wanted, cotangents, materialize_grads=True)
+    results = result if isinstance(result, (tuple, list)) else [result]
+    floats = [r for r in results if r.is_floating_point()]
+    if live := [(r, c) for r, c in zip(floats, cotangents) if r.requires_grad]:
+        outputs, seeds = zip(*live)
+        return torch.autograd.grad(outputs, wanted, seeds, materialize_grads=True)
+    return [torch.zeros_like(t) for t in wanted]
 """
 
 TORCH = Target(

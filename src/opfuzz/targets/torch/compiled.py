@@ -36,7 +36,7 @@ class CompiledTorchRuntime(TorchRuntime):
         described = [(t.dtype, t.shape, t.stride(), t.requires_grad) for t in tensors]
         structure = (function, described, repr(attrs), torch.get_num_threads())
         if structure != self._structure:
-            # Without a reset, dynamo runs a function eagerly from its ninth shape on.
+            # Without a reset, dynamo reaches its limit of recompilations at the ninth shape.
             torch.compiler.reset()
             self._structure = structure
             self._compiled = torch.compile(

@@ -1,29 +1,12 @@
 """max_pool2d and avg_pool2d. TensorFlow's images are NHWC."""
 
-from collections.abc import Sequence
-
 from opfuzz.case import Case
 from opfuzz.target import Tensor, binds
-from opfuzz.targets.padding import pooling_widths
+from opfuzz.targets.padding import named_padding, pooling_widths
 
 Pair = tuple[int, int]
 
 _NO_WINDOW = {"size:kernel_size": "its formula for the size may give 0"}
-
-
-def named_padding(
-    image: Sequence[int], kernel_size: Pair, stride: Pair, padding: Pair, ceil_mode: bool
-) -> str | None:
-    """TensorFlow's name for the padding that gives these windows, if it has one."""
-    widths = pooling_widths(image, kernel_size, stride, padding, ceil_mode)
-    if widths == [(0, 0), (0, 0)]:
-        return "VALID"
-    for side, kernel, step, (before, after) in zip(image, kernel_size, stride, widths, strict=True):
-        windows = -(-side // step)
-        needed = max((windows - 1) * step + kernel - side, 0)
-        if before != needed // 2 or (side + before + after - kernel) // step + 1 != windows:
-            return None
-    return "SAME"
 
 
 @binds(accepts=_NO_WINDOW)

@@ -50,7 +50,7 @@ def grid_sample(x: Tensor, grid: Tensor, **attrs: Any) -> Tensor:
 
 
 def _blends_bytes(case: Case) -> str | None:
-    lacking = case.dtype == "uint8" and not case.attrs["mode"].startswith("nearest")
+    lacking = case.dtype == "uint8" and case.attrs["mode"] != "nearest"
     return "CUDA resizes uint8 by nearest neighbours only" if lacking else None
 
 
