@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from opfuzz.case import Case
 from opfuzz.dtypes import Array, Shape, cast
-from opfuzz.strategies.invalid import Break
+from opfuzz.strategies.invalid import Break, planted
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import long_sides, short_sides
 from opfuzz.strategies.values import Generator, Source, anything, choose, finite, indices
@@ -63,9 +63,8 @@ def skinning(draw: st.DrawFn, dtype: str) -> Recipe:
 
 
 def _no_such_joint(case: Case, rng: Generator) -> Case:
-    joints, broken = case.tensors["transforms"].shape[1], case.tensors["indices"].copy()
-    broken.flat[int(rng.integers(broken.size))] = choose(rng, (joints, -1, joints + 100, 2**30))
-    return case.with_tensors(indices=broken)
+    joints = case.tensors["transforms"].shape[1]
+    return planted(case, rng, "indices", choose(rng, (joints, -1, joints + 100, 2**30)))
 
 
 NO_SUCH_JOINT = Break("index", "indices", _no_such_joint)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from opfuzz.case import Case
 from opfuzz.dtypes import Array, Shape
-from opfuzz.strategies.invalid import Break
+from opfuzz.strategies.invalid import Break, planted
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import sides
 from opfuzz.strategies.values import Generator, Source, choose, indices
@@ -32,10 +32,9 @@ def cross_entropy(draw: st.DrawFn, dtype: str) -> Recipe:
 
 
 def _no_such_class(case: Case, rng: Generator) -> Case | None:
-    target, classes = case.tensors["target"].copy(), case.tensors["logits"].shape[1]
+    classes = case.tensors["logits"].shape[1]
     wrong = choose(rng, (classes, classes + 1, -classes - 2, 10**8, 2**32))
-    target[rng.integers(target.size)] = wrong
-    return None if wrong == case.attrs["ignore_index"] else case.with_tensors(target=target)
+    return None if wrong == case.attrs["ignore_index"] else planted(case, rng, "target", wrong)
 
 
 NO_SUCH_CLASS = Break("index", "target", _no_such_class)

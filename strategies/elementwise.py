@@ -6,9 +6,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opfuzz.case import Case
-from opfuzz.dtypes import ALL, FLOATS, Shape, cast, dtype_name, is_float
+from opfuzz.dtypes import ALL, FLOATS, Shape, dtype_name, is_float
 from opfuzz.strategies import operands
-from opfuzz.strategies.invalid import Break, wrong_dtype
+from opfuzz.strategies.invalid import Break, planted, wrong_dtype
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import broadcastable_to, shapes
 from opfuzz.strategies.values import Fill, Generator, Source, choose
@@ -71,25 +71,19 @@ def other_dtype(name: str, *dtypes: str) -> Break:
     return Break("undefined", name, wrong_dtype(name, *dtypes).apply)
 
 
-def _planted(case: Case, rng: Generator, name: str, value: float) -> Case:
-    values = case.tensors[name].copy()
-    values.reshape(-1)[rng.integers(values.size)] = cast(value, dtype_name(values))
-    return case.with_tensors(**{name: values})
-
-
 def _zero_divisor(case: Case, rng: Generator) -> Case | None:
-    return None if is_float(dtype_name(case.tensors["b"])) else _planted(case, rng, "b", 0)
+    return None if is_float(dtype_name(case.tensors["b"])) else planted(case, rng, "b", 0)
 
 
 def _negative_exponent(case: Case, rng: Generator) -> Case | None:
     signed = case.tensors["b"].dtype.kind == "i"
-    return _planted(case, rng, "b", choose(rng, (-1, -2, -101))) if signed else None
+    return planted(case, rng, "b", choose(rng, (-1, -2, -101))) if signed else None
 
 
 def _out_of_range(case: Case, rng: Generator) -> Case | None:
     if not is_float(dtype_name(case.tensors["x"])) or "int" not in case.attrs["dtype"]:
         return None
-    return _planted(case, rng, "x", choose(rng, (np.nan, np.inf, -np.inf, 1e30, -1e30)))
+    return planted(case, rng, "x", choose(rng, (np.nan, np.inf, -np.inf, 1e30, -1e30)))
 
 
 ZERO_DIVISOR = Break("undefined", "b", _zero_divisor)

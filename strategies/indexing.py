@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from opfuzz.case import Case
 from opfuzz.dtypes import Shape, is_float, numpy_dtype
-from opfuzz.strategies.invalid import Break, wrong_size
+from opfuzz.strategies.invalid import Break, planted, wrong_size
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import TYPICAL_ELEMENTS, axes, long_sides, shapes, short_sides, sides
 from opfuzz.strategies.values import Generator, choose, indices
@@ -114,9 +114,8 @@ def _other_axes(case: Case, name: str) -> list[int]:
 
 def _index_out_of_range(case: Case, rng: Generator) -> Case:
     """Negative indices count from the end in most frameworks, so these lie beyond that too."""
-    index, side = case.tensors["index"].copy(), case.tensors["x"].shape[case.attrs["axis"]]
-    index.flat[int(rng.integers(index.size))] = choose(rng, (side, side, -side - 1, 10**8, 2**32))
-    return case.with_tensors(index=index)
+    side = case.tensors["x"].shape[case.attrs["axis"]]
+    return planted(case, rng, "index", choose(rng, (side, side, -side - 1, 10**8, 2**32)))
 
 
 def _x_too_small(case: Case, rng: Generator) -> Case | None:

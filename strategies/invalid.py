@@ -60,6 +60,13 @@ def wrong_dtype(name: str, *dtypes: str) -> Break:
     return Break("dtype", name, apply)
 
 
+def planted(case: Case, rng: Generator, name: str, value: float) -> Case:
+    """The case, with `value` in one place of a tensor."""
+    values = case.tensors[name].copy()
+    values.reshape(-1)[rng.integers(values.size)] = cast(value, dtype_name(values))
+    return case.with_tensors(**{name: values})
+
+
 def wrong_axis(tensor: str = "x", attr: str = "axis") -> Break:
     def apply(case: Case, rng: Generator) -> Case:
         rank = case.tensors[tensor].ndim

@@ -44,6 +44,9 @@ def strided_view(storage: Array, view: Geometry) -> Array:
 class Runtime:
     """Runs functions of NumPy arrays. A framework overrides what it does differently."""
 
+    in_a_loop: str | None = None
+    """The "module:Class" that `soak` uses instead, where a training loop calls an op otherwise."""
+
     def __init__(self, target: Target) -> None:
         """Select `target.device`, or raise OpfuzzError if it is absent."""
         self.target = target

@@ -14,14 +14,6 @@ from opfuzz.routines.calls import backward, forward
 from opfuzz.routines.gauges import Compilations
 from opfuzz.runtime import Runtime
 
-# Runtimes that a training loop would use otherwise than a single call does.
-_IN_A_LOOP = {
-    "TorchRuntime": "opfuzz.targets.torch.looping:InPlaceRuntime",
-    "KernelRuntime": "opfuzz.targets.torch.looping:InPlaceRuntime",
-    "CompiledTorchRuntime": "opfuzz.targets.torch.looping:DynamicRuntime",
-    "Open3DRuntime": "opfuzz.targets.open3d.runtime:RelaxedGraphRuntime",
-}
-
 _runtime: Runtime
 _compilations: Compilations
 
@@ -30,7 +22,7 @@ def begin(runtime: Runtime) -> bool:
     """Returns whether the steps will run as graphs."""
     global _runtime, _compilations
     built_in = type(runtime).__module__.startswith("opfuzz.")
-    looping = _IN_A_LOOP.get(type(runtime).__name__) if built_in else None
+    looping = runtime.in_a_loop if built_in else None
     _runtime = wire.resolve(looping)(runtime.target) if looping else runtime
     _compilations = Compilations()
     # Forks of one template share its seeds, which would make chance look like a rule.

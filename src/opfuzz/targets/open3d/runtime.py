@@ -12,6 +12,8 @@ from opfuzz.targets.tf.runtime import TensorFlowRuntime
 
 
 class Open3DRuntime(TensorFlowRuntime):
+    in_a_loop = f"{__name__}:RelaxedGraphRuntime"
+
     def versions(self) -> dict[str, str]:
         return {"open3d": open3d.__version__, **super().versions()}
 

@@ -12,6 +12,8 @@ from opfuzz.targets.torch.runtime import TorchRuntime
 
 
 class CompiledTorchRuntime(TorchRuntime):
+    in_a_loop = "opfuzz.targets.torch.looping:DynamicRuntime"
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._structure: object = None

@@ -30,6 +30,7 @@ def _shared(values: Array) -> Tensor:
 
 class TorchRuntime(Runtime):
     guards = TorchGuards
+    in_a_loop = "opfuzz.targets.torch.looping:InPlaceRuntime"
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
