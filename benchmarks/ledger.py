@@ -25,7 +25,8 @@ found on CPUs and an NVIDIA GPU, and triaged by models; the libraries' makers ha
 list. "No report found" means only that none was matched to it.
 
 `python benchmarks/ledger.py` writes this page from the [known-bug files](known-bugs.md), and with
-`--scripts DIR` [confirms](known-bugs.md#confirming-the-shipped-bugs) each bug without opfuzz.
+`--scripts DIR` [confirms](known-bugs.md#confirming-the-shipped-bugs) bugs without opfuzz.
+[A few](benchmarks.md#confirmed-without-opfuzz) have not been confirmed that way.
 """
 
 
