@@ -97,7 +97,7 @@ def confirm(bug, folder, settings):
     trial = Trial.of(Cell(stored.case.op, target.label, stored.property), shared_pool())
     if trial.is_fixed(bug):
         return FIXED, bug.fixed_in
-    if not (source := script_of(trial, stored.case, stored.failure, stored.history)):
+    if not (source := script_of(trial, stored.case, stored.failure, stored.history, stored.tries)):
         return "no script", ""
     script = folder / f"{bug.id}.py"
     script.write_text(source)

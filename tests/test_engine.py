@@ -34,9 +34,14 @@ def test_a_memory_blow_up_shrinks():
     assert (finding.failure.kind, finding.stored.case.elements) == ("out-of-memory", 5)
 
 
-def test_a_flaky_failure_comes_with_its_rate():
+def test_a_flaky_failure_comes_with_its_rate_and_a_script_that_repeats_it(tmp_path):
     (finding,) = findings_of("sometimes")
     assert "comes only sometimes" in finding.text or finding.stored.history
+    if finding.stored.tries > 1:
+        assert f"for attempt in range({finding.stored.tries}):" in finding.script
+        # It fails one call in 16, so a rate that was measured high could still leave it passing.
+        often = finding.script.replace(f"range({finding.stored.tries})", "range(500)")
+        assert "AssertionError" in run_python(write(tmp_path / "it.py", often)).stderr
 
 
 def test_a_failure_that_needs_an_earlier_call_keeps_that_call_also_in_its_script(tmp_path):

@@ -1,6 +1,7 @@
 """Writing up a confirmed failure: the notes that tell its reader what to do next."""
 
 import contextlib
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -35,7 +36,7 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
     notes += [remark.replace(":", " ", 1) for remark in dict.fromkeys(bench.worker.remarks)]
     script = None
     with contextlib.suppress(OutOfTime):
-        script = script_of(trial, case, failure, confirmed.history)
+        script = script_of(trial, case, failure, confirmed.history, confirmed.tries)
         if confirmed.shrunk and not (confirmed.rate or confirmed.history or failure.kind in STALLS):
             notes += _nearest_pass(trial, case)
         if bench.target.keywords and (keywords := sorted(set(_keywords(trial, confirmed, needed)))):
@@ -66,10 +67,16 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
     )
 
 
-def script_of(trial: Trial, case: Case, failure: Failure, history: Sequence[Case]) -> str | None:
-    """A failure that needs a few earlier calls gets their scripts before its own."""
+def script_of(
+    trial: Trial, case: Case, failure: Failure, history: Sequence[Case], tries: int = 1
+) -> str | None:
+    """It repeats a call that fails only sometimes, and first makes those that the failure needs."""
     bench, write = trial.bench, trial.property.script
     own = write(bench, case, failure)
+    plain = isinstance(bench.op, KernelOp) and not trial.property.slow
+    if own and tries > 1 and plain and failure.kind not in STALLS:
+        setup, _, check = own.rpartition("\n\n")
+        own = f"{setup}\n\nfor attempt in range({tries}):\n{textwrap.indent(check, '    ')}"
     if not (own and history):
         return own
     if len(history) > _MOST_SCRIPTED_CALLS or not isinstance(bench.op, KernelOp):

@@ -107,7 +107,7 @@ def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> R
     finding = Finding(
         stored=seen,
         text=text_of(trial, seen),
-        script=script_of(trial, case, failure, stored.history),
+        script=script_of(trial, case, failure, stored.history, stored.tries),
         source=target.source,
         known=bug is not None,
         properties=[stored.property],
