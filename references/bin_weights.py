@@ -14,7 +14,7 @@ from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.coordinates import between, is_power_of_two, require_moderate, slack_of
 from opfuzz.references.taps import LINEAR_ROUNDINGS, Taps
 
-_MOST_SAMPLES = 5_000_000
+_MOST_SAMPLES = 10_000_000  # along both axes together
 _NEIGHBOURS = np.array([[-1.0], [0.0], [1.0]])
 _ENDS = np.array([[1, 0], [3, 2]])
 

@@ -1,6 +1,6 @@
 """What the calls of convolutions and pooling share: images, and pairs of small numbers."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
 from hypothesis import strategies as st
@@ -10,9 +10,13 @@ from opfuzz.dtypes import Shape
 BATCHES = (1, 2, 1, 1, 2, 3, 1, 2, 1, 4, 1, 2, 5, 1, 17, 2, 1, 3, 1, 0)
 
 
-@cache
-def pairs(options: Shape) -> st.SearchStrategy[Shape]:
+def pairs(options: Sequence[int]) -> st.SearchStrategy[Shape]:
     """For height and width. They are equal half of the time, as in most networks."""
+    return _pairs(tuple(options))
+
+
+@cache
+def _pairs(options: Shape) -> st.SearchStrategy[Shape]:
     equal = [(n, n) for n in options] * len(options)
     return st.sampled_from(equal + [(a, b) for a in options for b in options])
 

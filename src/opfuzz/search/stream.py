@@ -95,7 +95,7 @@ class Stream:
         dtype = self._dtypes[slot]
         repeat = self._dtypes[:slot].count(dtype)
         seed = _seed(self._structure_seed, op.name, dtype, repeat, chunk)
-        drawn = _recipes(op, dtype, count, seed, turn == index)
+        drawn = _recipes(op, dtype, count, seed, first=turn < _FIRST_CHUNKS[0])
         return drawn[index % len(drawn)], False
 
     def _plan(self, position: int) -> dict[str, object]:

@@ -12,7 +12,7 @@ ENUMS = {"padding": "Padding", "fusedActivationFunction": "ActivationFunctionTyp
 # The ops whose table of options is not named after them.
 TABLES = {
     **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), "Pool2D"),
-    **dict.fromkeys(("SUM", "MEAN", "REDUCE_MAX"), "Reducer"),
+    **dict.fromkeys(("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
     "CONV_2D": "Conv2D",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
     "BATCH_MATMUL": "BatchMatMul",
