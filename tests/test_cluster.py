@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
+from opfuzz.campaign.store import FILE, Store
 from support import ROOT, needs, run_cli, write
 
 pytestmark = pytest.mark.slow
@@ -35,12 +37,19 @@ def cluster(tmp_path):
                 address = json.loads((home / "s.json").read_text())["address"]
                 break
             time.sleep(0.1)
-        flags = [address, "--nthreads=1", "--no-nanny"]
-        yield address, [start("dask_worker", *flags) for _ in range(2)]
+        yield address, partial(start, "dask_worker", address, "--nthreads=1", "--no-nanny")
+
+
+def wait_until(condition, seconds=120):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.1)
 
 
 def test_a_campaign_outlives_a_worker_and_shares_no_files(cluster, tmp_path):
-    address, workers = cluster
+    address, start_worker = cluster
+    workers = [start_worker(), start_worker()]
     project = tmp_path / "project"
     write(project / "sizes.py", "BLOCK = 128")
     source = (ROOT / "examples/blocked_softmax.py").read_text()
@@ -62,3 +71,40 @@ def test_a_campaign_outlives_a_worker_and_shares_no_files(cluster, tmp_path):
 
     refused = run_cli("run", "--target=jax:gpu", "--op=exp", "--scheduler", address, cwd=project)
     assert (refused.returncode, "GPU=1" in refused.stderr) == (2, True)
+
+
+def test_device_cells_wait_for_a_gpu_worker_and_hold_up_no_others(cluster, tmp_path):
+    import distributed
+
+    address, start_worker = cluster
+    start_worker()
+    gpu_worker = start_worker("--resources=GPU=1")
+    with distributed.Client(address, set_as_default=False) as client:
+        client.wait_for_workers(2, timeout=60)
+    out = tmp_path / "night"
+
+    def cases():
+        with contextlib.closing(Store(out)) as store:
+            cells = [cell for run in store.runs() for cell in store.load(run.id).cells.values()]
+        return {
+            label: sum(cell.cases for cell in cells if cell.cell.target == label)
+            for label in labels
+        }
+
+    # A NumPy kernel takes any device's name, so the routing is real though no GPU is.
+    labels = host, device = "blocked_softmax", "blocked_softmax:cuda"
+    command = [sys.executable, "-m", "opfuzz", "run", ROOT / "examples/blocked_softmax.py"]
+    command += [f"--target={label}" for label in labels] + ["--seed=0", "--examples=1500"]
+    # As many device cells as there are slots, so that they could fill them all.
+    command += ["--property=purity", "--property=determinism", "--scheduler", address, "--out", out]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as run:
+        try:
+            wait_until((out / FILE).exists)
+            gpu_worker.kill()
+            wait_until(lambda: cases()[host] == 3000)
+            assert cases()[device] < 3000
+            start_worker("--resources=GPU=1")
+            assert run.wait(120) == 0
+        finally:
+            run.kill()
+    assert cases() == {host: 3000, device: 3000}

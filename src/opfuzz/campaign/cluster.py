@@ -34,6 +34,8 @@ class Cluster:
         self._settings, self._files, self._run_name = settings, files, run_name
         self._bundle = {str(path): path.read_bytes() for path in _files_to_send(settings, files)}
         self._tasks: set[Any] = set()
+        """Dask drops a task to which nothing refers."""
+        self._gpu_tasks: set[Any] = set()
         self._workers: tuple[float, list[dict[str, Any]]] = (0.0, [])
         logging.getLogger("distributed").setLevel(logging.ERROR)
         try:
@@ -54,7 +56,19 @@ class Cluster:
     def slots(self) -> int:
         # With no worker left, one slice waits for the next to join.
         threads: int = sum(worker["nthreads"] for worker in self._known_workers())
-        return max(min(threads, self._settings.jobs or threads), 1)
+        # Slices whose GPU worker was lost wait for another, and must not hold up the rest.
+        stranded = max(len(self._gpu_tasks) - self._gpus(), 0)
+        return max(min(threads, self._settings.jobs or threads), 1) + stranded
+
+    def has_room(self, target: str) -> bool:
+        return not _needs_gpu(target) or len(self._gpu_tasks) < max(self._gpus(), 1)
+
+    def _gpus(self) -> int:
+        """How many device slices can run at once."""
+        return sum(
+            min(int(worker.get("resources", {}).get(GPU_RESOURCE, 0)), worker["nthreads"])
+            for worker in self._known_workers()
+        )
 
     def select_cells(self) -> list[Candidate]:
         try:
@@ -65,9 +79,8 @@ class Cluster:
             raise OpfuzzError(f"no worker joined {self._settings.scheduler}") from None
         found = self._submit(SELECT_CELLS, {"settings": self._settings, "files": self._files})
         candidates: list[Candidate] = found.result()
-        has_gpu = any(GPU_RESOURCE in w.get("resources", {}) for w in self._known_workers())
         on_gpu = [c.cell.target for c in candidates if _needs_gpu(c.cell.target)]
-        if on_gpu and not has_gpu:
+        if on_gpu and not self._gpus():
             raise OpfuzzError(
                 f'{on_gpu[0]} needs a worker started with --resources "{GPU_RESOURCE}=1"'
             )
@@ -88,10 +101,13 @@ class Cluster:
             resources={GPU_RESOURCE: 1} if gpu else None,
         )
         self._tasks.add(task)
+        if gpu:
+            self._gpu_tasks.add(task)
         answer: Future[Any] = Future()
 
         def settle(done: Any) -> None:
             self._tasks.discard(done)
+            self._gpu_tasks.discard(done)
             try:
                 reply = wire.decode(done.result())
             except Exception as error:  # Dask passes on whatever went wrong at the other end

@@ -19,6 +19,9 @@ class Executor(Protocol):
     def slots(self) -> int:
         """How many slices may run at once, now."""
 
+    def has_room(self, target: str) -> bool:
+        """Whether a free slot could start on this target now."""
+
     def select_cells(self) -> list[Candidate]: ...
 
     def submit(self, slot: int, work: Slice) -> Future[SliceResult]:
@@ -51,6 +54,9 @@ class LocalJobs:
 
     def slots(self) -> int:
         return self._slots
+
+    def has_room(self, target: str) -> bool:
+        return True
 
     def select_cells(self) -> list[Candidate]:
         # Only jobs import a user's file.

@@ -38,13 +38,21 @@ class FirstLooks:
         """No slow cell gets a second look while another has had none."""
         return candidate.cell in self.waiting or (candidate.slow and bool(self._slow))
 
-    def take(self, job: int, is_open: Callable[[Cell], bool], *, idle: bool = False) -> Cell | None:
+    def take(
+        self,
+        job: int,
+        is_open: Callable[[Cell], bool],
+        *,
+        idle: bool = False,
+        has_room: Callable[[str], bool] = lambda target: True,
+    ) -> Cell | None:
         """The next cell that is due. For a job that would be `idle`, any slow one is."""
         # A closed cell gets no look, and must not hold back the others for ever.
         self._slow = [candidate for candidate in self._slow if is_open(candidate.cell)]
         slow_is_due = idle or self._slow_seconds < _SLOW_SHARE * self._seconds
         for queue in (self._slow, self._quick) if slow_is_due else (self._quick,):
-            if (index := self._choose(queue, job, is_open)) is not None:
+            index = self._choose(queue, job, lambda cell: is_open(cell) and has_room(cell.target))
+            if index is not None:
                 self.waiting.remove(cell := queue.pop(index).cell)
                 return cell
         return None

@@ -1,6 +1,6 @@
 """Which slice runs next: every cell gets a first look, then time goes where it still pays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from opfuzz.campaign.first_looks import FirstLooks
@@ -21,6 +21,8 @@ _CLASSES_PER_FINDING = 20
 _MOST_CAUSES = 25
 # With a profile's own count, a cell that has shown the same causes this often has made its point.
 _ENOUGH_REPEATS = 200
+
+_HasRoom = Callable[[str], bool]
 
 
 @dataclass
@@ -66,8 +68,15 @@ class Planner:
         brief = not PROFILES[settings.profile].slow
         self._unseen = FirstLooks(unseen, self._inherited, self._seed, brief=brief)
 
-    def next_slice(self, job: int, deadline: float | None) -> Slice | None:
-        lead = self._first_look(job) or self._most_promising() or self._first_look(job, idle=True)
+    def next_slice(
+        self, job: int, deadline: float | None, has_room: _HasRoom = lambda target: True
+    ) -> Slice | None:
+        """Cells of a target that has no room just now keep their place."""
+        lead = (
+            self._first_look(job, has_room)
+            or self._most_promising(has_room)
+            or self._first_look(job, has_room, idle=True)
+        )
         if lead is None:
             return None
         cell, total = lead.candidate.cell, lead.total
@@ -101,14 +110,17 @@ class Planner:
             if (finding.stored.case.op, finding.stored.target) == (cell.op, cell.target)
         ]
 
-    def _first_look(self, job: int, idle: bool = False) -> _Lead | None:
-        cell = self._unseen.take(job, lambda cell: not self._leads[cell].done, idle=idle)
+    def _first_look(self, job: int, has_room: _HasRoom, idle: bool = False) -> _Lead | None:
+        cell = self._unseen.take(
+            job, lambda cell: not self._leads[cell].done, idle=idle, has_room=has_room
+        )
         return self._leads[cell] if cell else None
 
-    def _most_promising(self) -> _Lead | None:
+    def _most_promising(self, has_room: _HasRoom) -> _Lead | None:
         # A cell with a count to reach stays on one lane, so that a seed gives the same cases.
         leads = [x for x in self._leads.values() if not x.done and not (x.busy and x.examples)]
         leads = [lead for lead in leads if not self._unseen.holds_back(lead.candidate)]
+        leads = [lead for lead in leads if has_room(lead.candidate.cell.target)]
         return min(leads, key=lambda lead: (len(lead.busy), lead.clock), default=None)
 
     def finish(self, work: Slice, result: SliceResult, seconds: float) -> None:

@@ -132,7 +132,7 @@ class _Run:
             busy = {slot for slot, _, _ in self.running.values()}
             idle = set(range(self.executor.slots())) - busy
             for slot in idle if left is None or left > 0.3 else ():
-                if work := self.planner.next_slice(slot, left):
+                if work := self.planner.next_slice(slot, left, self.executor.has_room):
                     self.running[self.executor.submit(slot, work)] = slot, work, time.monotonic()
             if not self.running or (left is not None and left < -1):
                 results.finished = True
