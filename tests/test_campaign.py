@@ -1,5 +1,6 @@
 """Runs that are killed, resumed, repeated and shared out."""
 
+import contextlib
 import json
 import random
 import resource
@@ -192,3 +193,18 @@ def test_a_report_can_be_written_while_the_run_is_going(tmp_path):
     page = (tmp_path / "night/report.html").read_text()
     assert "still running" in page
     assert "129 of 129" in page
+
+
+def test_a_campaign_of_format_version_1_opens_whole(tmp_path):
+    """The dump is what the first release wrote in two runs. It is never regenerated."""
+    kernel = shutil.copy(EXAMPLE, tmp_path / "mine.py")
+    (tmp_path / "night").mkdir()
+    dump = (ROOT / "tests/stored/campaign-v1.sql").read_text()
+    with contextlib.closing(sqlite3.connect(tmp_path / "night/campaign.db")) as database:
+        database.executescript(dump.replace("<project>", str(tmp_path)))
+    assert run_cli("report", "night", cwd=tmp_path).returncode == 0
+    assert "129 of 129" in (tmp_path / "night/report.html").read_text()
+    run_cli("run", "--resume", "--out=night", "--json=run.json", cwd=tmp_path)
+    (finding,) = summary(tmp_path)["findings"]
+    assert (summary(tmp_path)["cases"], finding["age"]) == (200, "still there")
+    assert run_cli("replay", finding["case"], "--kernels", kernel, cwd=tmp_path).returncode == 1
