@@ -1,6 +1,7 @@
 """The command line, as a user runs it."""
 
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -115,7 +116,9 @@ def test_doctor_starts_each_runtime(tmp_path):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_keeps_its_findings_and_leaves_no_process(sent, tmp_path):
     command = [sys.executable, "-m", "opfuzz", "run", EXAMPLE, "--time=10m", "--json=run.json"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as run:
+    (temporary := tmp_path / "temporary").mkdir()
+    where = {"cwd": tmp_path, "env": {**os.environ, "TMPDIR": str(temporary)}}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **where) as run:
         assert any("Reproduce with" in line for line in iter(run.stdout.readline, ""))
         children = psutil.Process(run.pid).children(recursive=True)
         run.send_signal(sent)
@@ -126,6 +129,7 @@ def test_an_interrupted_run_keeps_its_findings_and_leaves_no_process(sent, tmp_p
             break
         time.sleep(0.1)
     assert not [child for child in children if is_alive(child)]
+    assert not list(temporary.iterdir())
     assert list(tmp_path.glob("opfuzz-out/findings/*.json"))
     if sent == signal.SIGINT:
         assert run.returncode == 1

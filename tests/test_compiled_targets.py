@@ -1,4 +1,8 @@
-"""Compiled targets really compile, once for each shape."""
+"""Compiled targets really compile, once for each shape, and leave nothing on disk."""
+
+import contextlib
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +11,7 @@ from opfuzz.case import Case
 from opfuzz.routines.calls import forward
 from opfuzz.settings import Settings
 from opfuzz.targets import built_in_targets
-from opfuzz.worker.pool import shared_pool
+from opfuzz.worker.pool import WorkerPool, shared_pool
 from support import needs
 
 
@@ -29,3 +33,19 @@ def test_ten_shapes_compile_ten_times(name):
             case = Case("exp", {"x": np.full(length, value, np.float32)})
             np.testing.assert_allclose(worker.call(forward, {"case": case})[0], np.e**value, 1e-5)
     assert worker.call(compilations, {}) == 10
+
+
+def inductor_cache(runtime):
+    return os.environ["TORCHINDUCTOR_CACHE_DIR"]
+
+
+@pytest.mark.slow
+def test_what_inductor_compiled_goes_with_its_worker(monkeypatch):
+    needs("torch")
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    with contextlib.closing(WorkerPool()) as pool:
+        worker = pool.worker(built_in_targets()["torch-compile"])
+        worker.call(forward, {"case": Case("exp", {"x": np.ones(13, np.float32)})})
+        cache = Path(worker.call(inductor_cache, {}))
+        assert list(cache.rglob("*.so"))
+    assert not cache.exists()

@@ -3,13 +3,15 @@
 import contextlib
 import importlib
 import os
+import shutil
 import signal
 import socket
 import sys
+import tempfile
 import traceback
 import warnings
 
-from opfuzz import wire
+from opfuzz import scratch, wire
 from opfuzz.discovery import importing
 from opfuzz.targets import built_in_targets
 from opfuzz.worker.serve import serve
@@ -18,26 +20,27 @@ from opfuzz.worker.serve import serve
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
-    workers: set[int] = set()
+    folders: dict[int, str] = {}  # of the live workers, by process id
     try:
         while True:
             request = wire.receive(control)
             if "stop" in request:
-                workers.discard(request["stop"])
-                wire.send(control, {"status": _stop(request["stop"])})
+                pid = request["stop"]
+                wire.send(control, {"status": _stop(pid, folders.pop(pid))})
             elif "status" in request:
                 ended = os.waitid(os.P_PID, request["status"], os.WEXITED | os.WNOHANG | os.WNOWAIT)
                 wire.send(control, {"ended": ended is not None})
             elif "import" in request:
                 wire.send(control, _import(request["import"], request["path"]))
             else:
-                workers.add(pid := _fork(control))
+                folder = tempfile.mkdtemp(prefix="opfuzz-")
+                folders[pid := _fork(control, folder)] = folder
                 wire.send(control, {"pid": pid})
     except (EOFError, ConnectionError):
         pass  # the owner has gone, perhaps by kill -9
     finally:
-        for pid in workers:
-            _stop(pid)
+        for pid, folder in folders.items():
+            _stop(pid, folder)
     os._exit(0)  # frameworks take seconds to unload
 
 
@@ -59,7 +62,7 @@ def _import(modules: list[str], path: list[str]) -> dict[str, str]:
     return {}
 
 
-def _fork(control: socket.socket) -> int:
+def _fork(control: socket.socket, folder: str) -> int:
     _, (channel, log), _, _ = socket.recv_fds(control, 1, 2)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about threads, of which an unused framework has none
@@ -68,6 +71,7 @@ def _fork(control: socket.socket) -> int:
         try:
             control.close()
             os.setpgid(0, 0)  # so that its own children end with it
+            os.environ[scratch.VARIABLE] = folder
             os.dup2(log, 1)
             os.dup2(log, 2)
             os.set_inheritable(channel, False)
@@ -81,9 +85,11 @@ def _fork(control: socket.socket) -> int:
     return pid
 
 
-def _stop(pid: int) -> int:
+def _stop(pid: int, folder: str) -> int:
     """End a worker and its group. Returns its exit code, negative for a signal."""
     for kill in (os.kill, os.killpg):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    status = os.waitpid(pid, 0)[1]
+    shutil.rmtree(folder, ignore_errors=True)
+    return os.waitstatus_to_exitcode(status)

@@ -12,6 +12,7 @@ from opfuzz.case import Case
 from opfuzz.dtypes import Array
 from opfuzz.errors import OpfuzzError
 from opfuzz.runtime import Runtime, under_test
+from opfuzz.scratch import keep_temporary_files_in_scratch
 from opfuzz.target import Target, Tensor
 
 LOGICAL_CPUS = 8
@@ -22,6 +23,7 @@ _TRACE = re.compile(r"\AGraph execution error:\s*(Detected at node .*\n(\n|[ <].
 class TensorFlowRuntime(Runtime):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
+        keep_temporary_files_in_scratch()  # AutoGraph writes a file for each function
         if not target.keywords:
             tf.config.experimental.enable_tensor_float_32_execution(False)
             # A user's file may have started the runtime already, with devices of its own choice.

@@ -8,6 +8,7 @@ import torch._dynamo
 
 from opfuzz.errors import Unsupported
 from opfuzz.target import Target, Tensor
+from opfuzz.targets.torch.inductor_cache import compile_into_scratch
 from opfuzz.targets.torch.runtime import TorchRuntime
 
 
@@ -38,6 +39,7 @@ class CompiledTorchRuntime(TorchRuntime):
         described = [(t.dtype, t.shape, t.stride(), t.requires_grad) for t in tensors]
         structure = (function, described, repr(attrs), torch.get_num_threads())
         if structure != self._structure:
+            compile_into_scratch(self.device)
             # Without a reset, dynamo reaches its limit of recompilations at the ninth shape.
             torch.compiler.reset()
             self._structure = structure

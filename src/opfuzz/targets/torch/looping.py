@@ -8,6 +8,7 @@ import torch
 from opfuzz.case import Case
 from opfuzz.errors import Unsupported
 from opfuzz.target import Target, Tensor
+from opfuzz.targets.torch.inductor_cache import compile_into_scratch
 from opfuzz.targets.torch.runtime import TorchRuntime
 
 
@@ -53,6 +54,7 @@ class DynamicRuntime(InPlaceRuntime):
         self, function: Callable[..., Any], tensors: Sequence[Tensor], attrs: Mapping[str, Any]
     ) -> Any:
         if function not in self._compiled:
+            compile_into_scratch(self.device)
             self._compiled[function] = torch.compile(function, fullgraph=True, dynamic=True)
         try:
             result = self._compiled[function](*tensors, **attrs)

@@ -9,12 +9,14 @@ from opfuzz.case import Case
 from opfuzz.dtypes import Array
 from opfuzz.errors import OpfuzzError
 from opfuzz.runtime import Runtime, under_test
+from opfuzz.scratch import keep_temporary_files_in_scratch
 from opfuzz.target import Target, Tensor
 
 
 class WarpRuntime(Runtime):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
+        keep_temporary_files_in_scratch()  # its precompiled headers take megabytes
         wp.init()
         name = target.device or "cpu"
         if not {name, f"{name}:0"} & set(self.devices()):
