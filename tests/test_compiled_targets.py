@@ -12,7 +12,7 @@ from opfuzz.routines.calls import forward
 from opfuzz.settings import Settings
 from opfuzz.targets import built_in_targets
 from opfuzz.worker.pool import WorkerPool, shared_pool
-from support import needs
+from support import needs, run_cli
 
 
 def compilations(runtime):
@@ -49,3 +49,13 @@ def test_what_inductor_compiled_goes_with_its_worker(monkeypatch):
         cache = Path(worker.call(inductor_cache, {}))
         assert list(cache.rglob("*.so"))
     assert not cache.exists()
+
+
+@pytest.mark.slow
+def test_a_missing_cpp_compiler_is_an_error_and_no_finding(tmp_path, monkeypatch):
+    needs("torch")
+    monkeypatch.setenv("CXX", str(tmp_path / "absent"))
+    done = run_cli("run", "--target=torch-compile", "--op=exp", "--jobs=1", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "needs a C++ compiler" in done.stdout + done.stderr
+    assert not list(tmp_path.glob("opfuzz-out/findings/*"))

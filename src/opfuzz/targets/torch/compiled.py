@@ -6,10 +6,23 @@ from typing import Any
 import torch
 import torch._dynamo
 
-from opfuzz.errors import Unsupported
+from opfuzz.errors import OpfuzzError, Unsupported
 from opfuzz.target import Target, Tensor
 from opfuzz.targets.torch.inductor_cache import compile_into_scratch
 from opfuzz.targets.torch.runtime import TorchRuntime
+
+
+def _require_cpp_compiler() -> None:
+    """Without one every call would raise, which is no bug of the op's."""
+    from torch._inductor.cpp_builder import get_cpp_compiler
+    from torch._inductor.exc import InvalidCxxCompiler
+
+    try:
+        get_cpp_compiler()
+    except InvalidCxxCompiler:
+        raise OpfuzzError(
+            "torch-compile needs a C++ compiler on the CPU; install g++, or name one in CXX"
+        ) from None
 
 
 class CompiledTorchRuntime(TorchRuntime):
@@ -17,6 +30,8 @@ class CompiledTorchRuntime(TorchRuntime):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
+        if self.device.type == "cpu":
+            _require_cpp_compiler()
         self._structure: object = None
         self.compilations = 0
         self.compiled_runs = 0
