@@ -43,7 +43,9 @@ def jobs(folder, target, seconds, rounds):
 
     def cases(count):
         options = {"jobs": count, "time": seconds, "seed": 0, "out": folder, **cells}
-        return opfuzz.run(*files, properties="parity", **options).cases
+        if not (ran := opfuzz.run(*files, properties="parity", **options).cases):
+            sys.exit(f"{target} ran no case in {seconds}: give it a longer --time")
+        return ran
 
     def confined():
         # A lone job's worker runs ahead on the spare core, which a second job takes away.
