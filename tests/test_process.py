@@ -14,6 +14,10 @@ from opfuzz.strategies.loaders import PLACES, STARTS, setups
 from support import ROOT, needs, new_findings, run_python, search, write
 
 KERNELS = ROOT / "tests/kernels/in_workers.py"
+ONEDNN_FALLBACK = (
+    "E0000 00:00:17.1 12 util.cc:131] oneDNN supports DT_HALF only on platforms with AVX-512. "
+    "Falling back to the default Eigen-based implementation if present."
+)
 FORK = {"start": "fork", "workers": 2, "place": "init", "warm": True, "items": 3, "epochs": 2}
 SMALLEST = {"start": "fork", "workers": 1, "place": "lazy", "warm": True, "items": 1, "epochs": 1}
 
@@ -126,6 +130,8 @@ def test_a_damaged_set_up_is_refused():
         ("I0000 00:00:17.1 12 port.cc:153] results may differ by round-off error", False),
         ("popen_fork.py:66: RuntimeWarning: os.fork() was called, an error may follow", False),
         ("largest error: 0.003", False),
+        (ONEDNN_FALLBACK, False),
+        ("E0000 00:00:17.1 12 util.cc:131] oneDNN could not create a primitive", True),
     ],
 )
 def test_error_lines(line, is_error):
