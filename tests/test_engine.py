@@ -23,6 +23,12 @@ def test_the_workers_stderr_is_shown_as_text():
     assert r"about to read \x1b[31maddress 0" in finding.text
 
 
+def test_long_stack_traces_do_not_hide_the_reason_for_a_crash():
+    (finding,) = findings_of("fails_a_check", examples=1)
+    assert "Check failed: rank > 0" in finding.text
+    assert "in fails_a_check" in finding.text
+
+
 def test_a_hang_shrinks_and_shows_where_it_is_stuck():
     (finding,) = findings_of("hangs")
     assert (finding.failure.kind, finding.stored.case.elements) == ("hang", 5)

@@ -66,6 +66,14 @@ def aborts(x, *, axis):
     return os.abort() if x.shape[axis] > 40 else _softmax(x, axis)
 
 
+@softmax
+def fails_a_check(x, *, axis, depth=20):
+    if depth:
+        return fails_a_check(x, axis=axis, depth=depth - 1)
+    os.write(2, b"Check failed: rank > 0\n" + b"    @     0x7f00  Frame()\n" * 400)
+    os.abort()
+
+
 @opfuzz.kernel("softmax", framework="numpy", timeout=2)
 def hangs(x, *, axis):
     while x.shape[axis] > 4:

@@ -17,11 +17,13 @@ from opfuzz.errors import OpfuzzError, Unsupported
 from opfuzz.failure import Failure, TargetFailed, gist
 from opfuzz.settings import Settings
 from opfuzz.target import Target
+from opfuzz.worker.last_words import last_words
 from opfuzz.worker.launcher import Launcher, new_log, tail
 from opfuzz.worker.watchdog import MEGABYTE, Watchdog, own_memory
 
 _POLL_MS = 100
 _START_SECONDS = 120
+_MOST_CRASH_OUTPUT = 64_000
 # Compilers cache every shape they have seen, so a worker is replaced once it has grown this much.
 _RETIRE_GROWTH = 256 * MEGABYTE
 
@@ -225,16 +227,8 @@ class Worker:
         return self._with_output("crash", f"the worker died of {name}", signal=name)
 
     def _with_output(self, kind: str, message: str, **facts: str) -> Failure:
-        output = self.output()
-        ours = ("opfuzz/worker/", "opfuzz/routines/", "opfuzz/runtime.py", '"<string>"')
-        lines = [
-            line[:300]
-            for line in output.splitlines()
-            if line.strip()
-            and not line.startswith("Extension modules:")
-            and not any(frame in line for frame in ours)
-        ]
-        return Failure(kind, "\n".join([message, *lines[-12:]]), facts={**facts, "stderr": output})
+        lines = last_words(tail(self._log, _MOST_CRASH_OUTPUT))
+        return Failure(kind, "\n".join([message, *lines]), facts={**facts, "stderr": self.output()})
 
 
 def _raised(exception: str, text: str, where: str) -> Failure:
