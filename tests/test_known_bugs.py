@@ -89,7 +89,15 @@ def test_a_bug_that_no_longer_shows_is_reported(tmp_path):
 
 @pytest.mark.parametrize(
     ("needs", "shows"),
-    [("", True), ("avx2", True), ("sve", False), ("no avx2", False), ("no sve", True)],
+    [
+        ("", True),
+        ("avx2", True),
+        ("sve", False),
+        ("no avx2", False),
+        ("no sve", True),
+        ("avx2, no sve", True),
+        ("avx2, sve", False),
+    ],
 )
 def test_a_bug_may_need_a_cpu_feature_or_its_absence(needs, shows):
     assert replace(known_bugs()[0], needs=needs).shows_on(["avx2"]) is shows

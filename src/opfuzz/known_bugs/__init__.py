@@ -43,8 +43,11 @@ class KnownBug:
         return (op in self.op or "*" in self.op) and on_target and in_scope
 
     def shows_on(self, cpu_features: Sequence[str]) -> bool:
-        feature = self.needs.removeprefix("no ")
-        return not feature or (feature in cpu_features) == (feature == self.needs)
+        return all(
+            (need.removeprefix("no ") in cpu_features) != need.startswith("no ")
+            for need in map(str.strip, self.needs.split(","))
+            if need
+        )
 
     def is_fixed(self, versions: Mapping[str, str]) -> bool:
         library, _, release = self.fixed_in.partition(" ")
