@@ -11,15 +11,20 @@ _ERROR = re.compile(
     """,
     re.VERBOSE,
 )
-# Python's warnings, the source lines that it quotes, and lines that say they are only warnings.
-_HARMLESS = re.compile(r"^\s|(?i:warning)|^\[?[IW]\d{3,4} |: [IW] \S+:\d+\]")
-# TensorFlow logs its choice of another kernel at the error level, though nothing has failed.
-_FALLBACK = re.compile(r"\] oneDNN supports DT_\w+ only on .* Falling back to the default Eigen")
+_HARMLESS = re.compile(
+    r"""
+      ^\s | (?i:warning)                          # Python's warnings and the source they quote
+    | ^\[?[IW]\d{3,4}[ ] | :[ ][IW][ ]\S+:\d+\]   # log levels
+    # TensorFlow logs its choice of another kernel at the error level, though nothing has failed.
+    | \][ ]oneDNN[ ]supports[ ]DT_\w+[ ]only[ ]on[ ].*[ ]Falling[ ]back[ ]to[ ]the[ ]default[ ]Eigen
+    """,
+    re.VERBOSE,
+)
 
 
 def error_lines(stderr: str) -> list[str]:
     return [
         line[:400]
         for line in stderr.splitlines()
-        if _ERROR.search(line) and not _HARMLESS.search(line) and not _FALLBACK.search(line)
+        if _ERROR.search(line) and not _HARMLESS.search(line)
     ]
