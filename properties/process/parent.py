@@ -20,6 +20,7 @@ from opfuzz.bench import Bench
 from opfuzz.errors import OpfuzzError, Unavailable, Unsupported
 from opfuzz.failure import Failure, TargetFailed, gist
 from opfuzz.worker.family import FamilyWatch
+from opfuzz.worker.last_words import last_words
 from opfuzz.worker.launcher import Launcher, new_log, tail
 
 ROUTINES = "opfuzz.routines.loader"
@@ -104,8 +105,8 @@ def _reply(channel: socket.socket) -> Any:
 
 
 def _crash(message: str, who: str, stderr: str) -> Failure:
-    lines = [line[:300] for line in stderr.splitlines() if line.strip()]
-    return Failure("crash", "\n".join([message, *lines[-8:]]), who, {"stderr": stderr[-8000:]})
+    lines = last_words(stderr)
+    return Failure("crash", "\n".join([message, *lines]), who, {"stderr": stderr[-8000:]})
 
 
 def _is_tracker(process: psutil.Process) -> bool:
