@@ -1,16 +1,21 @@
-"""Liger-Kernel's ops in Triton's interpreter, against plain PyTorch: kernels not written for us.
+"""Liger-Kernel's ops against plain PyTorch: kernels not written for us.
 
 pip install --no-deps liger-kernel==0.8.7
 opfuzz run benchmarks/liger.py --time 300
 
-Each declares what Liger's source shows it to do. The interpreter has no bfloat16 arithmetic.
+They are compiled where there is an NVIDIA GPU. Elsewhere they run in Triton's interpreter, which
+has no bfloat16 arithmetic. Each declares what Liger's source shows it to do.
 One finding is a bug of this release: cross entropy gives the logits themselves as their gradient
 when their last stride is not 1.
 """
 
+# ruff: noqa: E402
 import os
+import shutil
 
-os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported
+ON_GPU = bool(shutil.which("nvidia-smi"))
+if not ON_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported
 
 import numpy as np
 import torch
@@ -45,17 +50,19 @@ def _argument(value, convert=interpreter._implicit_cvt):
     return tl.tensor(_single([value]), tl.float32) if isinstance(value, float) else convert(value)
 
 
-interpreter._implicit_cvt = _argument
-# The interpreter has no libdevice.
-rms_norm.rsqrt = layer_norm.rsqrt = lambda x: tl.rsqrt(x)
-geglu.tanh = lambda x: tl.tensor(_single(np.tanh(x.handle.data)), x.type)
+if not ON_GPU:
+    interpreter._implicit_cvt = _argument
+    # The interpreter has no libdevice.
+    rms_norm.rsqrt = layer_norm.rsqrt = lambda x: tl.rsqrt(x)
+    geglu.tanh = lambda x: tl.tensor(_single(np.tanh(x.handle.data)), x.type)
 
 
 def against(reference, shapes, differentiable=True, **keywords):
     return opfuzz.kernel(
         reference=reference,
         shapes=shapes,
-        dtypes=["float32", "float16"],
+        dtypes=["float32", "float16", *["bfloat16"] * ON_GPU],
+        device="cuda" if ON_GPU else None,
         differentiable=differentiable,
         empty=False,
         **keywords,
