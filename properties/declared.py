@@ -9,7 +9,7 @@ from opfuzz.core.dtypes import dtype_name, is_float
 
 def differentiable_tensors(bench: Bench, case: Case) -> list[str]:
     declared = bench.target.differentiates and bench.binding.differentiable
-    if not declared:
+    if not declared or not bench.binding.implementation(case).differentiable:
         return []
     return [
         name

@@ -4,6 +4,7 @@ import builtins
 import runpy
 import symtable
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -29,8 +30,10 @@ def undefined_names(code):
 @pytest.mark.parametrize("target", SCRIPTED, ids=lambda target: target.name)
 def test_every_name_in_a_targets_scripts_is_defined(target):
     for op, binding in target.bindings.items():
-        if catalogue()[op].kind == "kernel":
-            code = inlined(f"{kernel_code(binding)}\n{target.script}")
+        ways = {**binding.implementations, **binding.on_gpu.get("implementations", {})}
+        functions = {binding.function, *(way.function for way in ways.values())}
+        for function in functions if catalogue()[op].kind == "kernel" else ():
+            code = inlined(f"{kernel_code(replace(binding, function=function))}\n{target.script}")
             assert undefined_names(code) <= GIVEN, op
             assert "opfuzz" not in code, op
 

@@ -36,6 +36,8 @@ CONSTANTS = PlanKey[Sequence[str]]("constants", ())
 """The tensors whose values a compiler gets to see."""
 ABSENT = PlanKey[Mapping[str, int]]("absent", {})
 """The optional tensors for which the call passes None, and their positions."""
+IMPLEMENTATION = PlanKey("implementation", "")
+"""Which one runs the call, where a target has several of the op."""
 FAULT, BROKEN_ARGUMENT = PlanKey("fault", ""), PlanKey("argument", "")
 """For a call that is invalid on purpose: in what way, and where."""
 
@@ -126,7 +128,7 @@ class Case:
     def with_plan(self, **changed: Any) -> "Case":
         return replace(self, plan={**self.plan, **changed})
 
-    def with_names(self, key: PlanKey[Sequence[str]], names: Sequence[str]) -> "Case":
+    def with_names(self, key: PlanKey[Any], names: Sequence[str]) -> "Case":
         """Set a list in the plan. An empty one is not kept."""
         plan = {other: value for other, value in self.plan.items() if other != key.name}
         return replace(self, plan={**plan, key.name: list(names)} if names else plan)

@@ -170,7 +170,7 @@ class Runtime:
         ]
 
     def function(self, case: Case) -> Callable[..., Any]:
-        function = self.reference or self.target.bindings[case.op].function
+        function = self.reference or self.target.bindings[case.op].implementation(case).function
         absent, constant = sorted(ABSENT.of(case).values()), self.target.constant
         constants = case.constants if constant else {}
         if not (constants or absent):

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from opfuzz.case import Case, PlanKey
+from opfuzz.case import IMPLEMENTATION, Case, PlanKey
 from opfuzz.core.discovery import listed_in, modules_of
 from opfuzz.core.dtypes import Array
 from opfuzz.core.wire import resolve
@@ -37,6 +37,17 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
         return inspect.signature(function)
     except (TypeError, ValueError):
         return None  # built into a framework
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """One of several that a target has of an op. Its fields add to those of its binding."""
+
+    function: Callable[..., Any]
+    refuses: Callable[[Case], str | None] = lambda case: None
+    differentiable: bool = True
+    share: float = 1.0
+    """The part of the drawn calls for which it is a candidate: small, if it is costly."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +92,17 @@ class Binding:
     """It is meant to refuse invalid calls."""
     mutates: Sequence[str] = ()
     """The tensors that it is meant to write to, and perhaps COTANGENTS."""
+    implementations: Mapping[str, Implementation] = field(default_factory=dict)
+    """By name, where there are several. Each case names one, which runs in `function`'s place."""
     on_gpu: Mapping[str, Any] = field(default_factory=dict)
     """The fields that differ on a GPU, whose kernels are other code."""
+
+    def implementation(self, case: Case) -> Implementation:
+        named = self.implementations.get(str(IMPLEMENTATION.of(case)))
+        return named or Implementation(self.function)
+
+    def implementations_taking(self, case: Case) -> list[str]:
+        return [name for name, each in self.implementations.items() if not each.refuses(case)]
 
     @cached_property
     def parameters(self) -> Sequence[inspect.Parameter]:
@@ -109,6 +129,12 @@ class Tuning:
     """It starts each line of a worker's output that names one. Output outlives a crash."""
     script: Callable[[int], str]
     """Code that pins one."""
+
+
+def several(op: str, implementations: Mapping[str, Implementation], **declared: Any) -> Binding:
+    """The binding of an op that a target has in more than one way."""
+    first = next(iter(implementations.values()))
+    return Binding(op=op, function=first.function, implementations=implementations, **declared)
 
 
 def binds(op: str | None = None, **declared: Any) -> Callable[[Function], Function]:

@@ -86,6 +86,8 @@ class Bench:
                 raise Unsupported(f"the target takes no {dtype} {name}")
         if reason := self.parameters.refusal(case) or self.binding.refuses(case):
             raise Unsupported(reason)
+        if reason := self.binding.implementation(case).refuses(case):
+            raise Unsupported(reason)
 
     def _refuse_missing_dtypes(self, case: Case) -> None:
         for dtype in self.target.lacks:

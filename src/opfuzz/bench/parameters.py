@@ -4,7 +4,7 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
-from opfuzz.case import LEFT_OUT, Case
+from opfuzz.case import IMPLEMENTATION, LEFT_OUT, Case
 from opfuzz.op import Op
 from opfuzz.target import Binding
 
@@ -13,7 +13,7 @@ _NO_DEFAULT = inspect.Parameter.empty
 
 class Parameters:
     def __init__(self, op: Op, binding: Binding) -> None:
-        self._op = op
+        self._op, self._binding = op, binding
         self._defaults = {
             p.name: p.default
             for p in binding.parameters
@@ -45,6 +45,7 @@ class Parameters:
 
     def fitted(self, case: Case) -> Case:
         """The same call, spelt for this kernel. It may have been stored for another."""
+        case = self._with_own_implementation(case)
         attrs = dict(case.attrs)
         for name, optional in self._op.optional.items():
             if name in self.optional:
@@ -57,6 +58,18 @@ class Parameters:
             still = [name for name in self.may_leave_out(case) if name in left_out]
             return case.with_names(LEFT_OUT, still)
         return case
+
+    def _with_own_implementation(self, case: Case) -> Case:
+        own = self._binding.implementations
+        if IMPLEMENTATION.of(case) in ([*own] or [""]):
+            return case
+        if not own:
+            return case.with_names(IMPLEMENTATION, [])
+        try:
+            taking = self._binding.implementations_taking(case)
+        except (LookupError, TypeError, ValueError):
+            taking = []  # the call is invalid, which the op's own rules go on to say
+        return IMPLEMENTATION.set(case, [*taking, *own][0])
 
     def settled(self, case: Case) -> Case:
         """After a change of shape, what is left out may mean another value."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opfuzz.case import ABSENT, CONSTANTS, Case
+from opfuzz.case import ABSENT, CONSTANTS, IMPLEMENTATION, Case
 from opfuzz.core.dtypes import Array, dtype_name, is_float
 from opfuzz.findings.casefile import CaseFile
 
@@ -65,6 +65,7 @@ def describe_case(case: Case) -> list[str]:
         for name, values in case.tensors.items()
     ]
     lines += [f"{name} is None" for name in ABSENT.of(case)]
+    lines += [f"implementation: {name}" for name in [IMPLEMENTATION.of(case)] if name]
     settings = [
         f"{name}={value!r}" if name in case.keywords else f"{name} left out (so {value!r})"
         for name, value in case.attrs.items()

@@ -4,6 +4,7 @@ import base64
 import sys
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -164,6 +165,7 @@ def program(bench: Bench, failure: Failure, body: str, **cases: Case) -> str | N
     if target.script is None:
         return None
     tuned = failure.facts.get("autotune")
+    called = replace(bench.binding, function=bench.binding.implementation(first).function)
     lists = [
         f"{name} = [\n"
         + "".join(f"    {_tensor(v, case.layouts.get(n))},\n" for n, v in case.tensors.items())
@@ -173,7 +175,7 @@ def program(bench: Bench, failure: Failure, body: str, **cases: Case) -> str | N
     parts = [
         f"ATTRS = {first.keywords!r}\nDEVICE, THREADS = {target.device!r}, {first.threads}",
         f"BUILT_IN = {not target.is_kernel}",
-        _user_kernel(bench) if target.source else kernel_code(bench.binding),
+        _user_kernel(bench) if target.source else kernel_code(called),
         _with_constants(bench, first),
         import_of(as_list, *[storage] * ("storage(" in target.script)),
         target.script,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opfuzz.bench import Bench
-from opfuzz.case import CONSTANTS, LEFT_OUT, Case
+from opfuzz.case import CONSTANTS, IMPLEMENTATION, LEFT_OUT, Case
 from opfuzz.core.dtypes import Array, dtype_name
 from opfuzz.properties.declared import differentiable_tensors
 from opfuzz.strategies.values import choose
@@ -25,6 +25,9 @@ class Form:
         self._has_constants = bench.target.constant is not None and rng.random() < share
         self._constants: dict[str, Array] = {}
         self._absent = [name for name in bench.op.optional_tensors if rng.random() < 0.4]
+        several = bench.binding.implementations
+        candidates = [name for name, each in several.items() if rng.random() < each.share]
+        self._implementations = sorted(candidates, key=lambda name: rng.random())
 
     def with_tensors(self, case: Case) -> Case:
         for name in self._absent:
@@ -37,7 +40,15 @@ class Form:
             if limits.bits < 64 and values.min(initial=0) >= limits.min:
                 wrapped = np.where(values > limits.max, values % (limits.max + 1), values)
                 case = case.with_tensors(**{name: wrapped.astype(self._index_dtype)})
-        return case
+        return self._with_implementation(case)
+
+    def _with_implementation(self, case: Case) -> Case:
+        """The first of its candidates that takes the call."""
+        if not self._implementations:
+            return case
+        taking = self._bench.binding.implementations_taking(case)
+        name = min(self._implementations, key=lambda name: name not in taking)
+        return IMPLEMENTATION.set(case, name)
 
     def _narrowest(self, values: Array) -> str:
         dtypes = sorted(self._bench.binding.index_dtypes, key=lambda dtype: np.iinfo(dtype).max)
@@ -75,6 +86,7 @@ def form_traits(bench: Bench, case: Case) -> set[str]:
         *(f"default {name}" for name in LEFT_OUT.of(case)),
         *(f"with {name}" for name in bench.op.optional_tensors if name in case.tensors),
         *(f"narrow {name}" for name in _narrow_indices(bench, case)),
+        *(f"implementation {name}" for name in [IMPLEMENTATION.of(case)] if name),
     }
 
 
