@@ -19,7 +19,7 @@ from hypothesis import HealthCheck, Phase, find, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from opfuzz.core.shapes import parse_pattern
+from opfuzz.core.shapes import axes_of, parse_pattern
 from opfuzz.targets.torch import TORCH
 
 TOLERANCES = {"default": {}, "1e-2": {"rtol": 1e-2, "atol": 1e-2}}
@@ -63,7 +63,7 @@ def calls(draw, target):
         shapes, attrs = CALLS[binding.op]
         patterns = {i: parse_pattern("", text) for i, text in enumerate(shapes)}
         indices = ranges = {}
-    sides = sorted({term.side for p in patterns.values() for term in p.terms if term.side})
+    sides = sorted(axes_of(patterns))
     longest, lengths = LONGEST.get(len(sides), 12), {}
     for side in sides:
         allowed = spec.lengths[side] if spec else range(longest + 1)

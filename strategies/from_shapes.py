@@ -9,7 +9,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opfuzz.case import Case
-from opfuzz.core.shapes import Patterns, solve
+from opfuzz.core.dtypes import Array, Shape
+from opfuzz.core.errors import OpfuzzError
+from opfuzz.core.shapes import Patterns, conditions_of, solve, terms_of
+from opfuzz.core.terms import Allowed, Condition, Term, satisfy
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import sides
 from opfuzz.strategies.values import Fill
@@ -24,11 +27,12 @@ def recipes(
     *,
     op: str,
     patterns: Patterns,
-    allowed: Mapping[str, Sequence[int]],
+    allowed: Allowed,
     own_dtypes: Mapping[str, Sequence[str]],
     fill: Callable[[str, str, Mapping[str, int]], Fill],
     attrs: Mapping[str, Any],
     never_empty: Collection[str] = (),
+    conditions: Sequence[Condition] = (),
 ) -> Recipe:
     """`fill` gets a tensor's name, its dtype and the sides' lengths. An attr may be a strategy."""
     has_leading = any(pattern.leading for pattern in patterns.values())
@@ -40,18 +44,54 @@ def recipes(
         side: _allowed_near(length, allowed[side], must_fill=side in never_empty)
         for side, length in zip(allowed, drawn[extra:], strict=True)
     }
-    for _ in range(64):  # a side may occur twice in one shape
-        shapes = {name: pattern.shape(lengths, leading) for name, pattern in patterns.items()}
-        if max(map(math.prod, shapes.values())) <= _MOST_ELEMENTS or not lengths:
-            break
-        longest = max(lengths, key=lambda side: lengths[side] / max(allowed[side][0], 1))
-        lengths[longest] = _at_most(lengths[longest] // 2 + 1, allowed[longest])
+    lengths = fitted(lengths, leading, patterns, allowed, conditions)
     inputs = {}
-    for name, shape in shapes.items():
+    for name, pattern in patterns.items():
         own = draw(st.sampled_from(own_dtypes.get(name, [dtype])))
-        inputs[name] = Input(shape, own, fill(name, own, lengths))
+        inputs[name] = Input(pattern.shape(lengths, leading), own, fill(name, own, lengths))
     given = {n: draw(v) if isinstance(v, st.SearchStrategy) else v for n, v in attrs.items()}
     return Recipe(op, inputs, given)
+
+
+def fitted(
+    wishes: Mapping[str, int],
+    leading: Shape,
+    patterns: Patterns,
+    allowed: Allowed,
+    conditions: Sequence[Condition] = (),
+) -> dict[str, int]:
+    """Lengths near these that meet the conditions and, if their limits let them, the budget."""
+    wishes, conditions = dict(wishes), [*conditions_of(patterns), *conditions]
+    while True:
+        at_least = [Condition(Term(side), length) for side, length in wishes.items()]
+        # Otherwise n-m and k//size would be 0 in half of all calls.
+        filled = [
+            Condition(term, 1)
+            for term in terms_of(patterns)
+            if term.sides[1:] and all(wishes.values()) and term.value(wishes) < (term.head != "-")
+        ]
+        lengths = satisfy([*conditions, *at_least, *filled], allowed)
+        lengths = lengths or satisfy([*conditions, *at_least], allowed)
+        halves = {side: _at_most((n + 1) // 2, allowed[side]) for side, n in wishes.items()}
+        to_cut = [side for side in wishes if halves[side] < wishes[side]]
+        if lengths is not None:
+            sizes = {p: math.prod(p.shape(lengths, leading)) for p in patterns.values()}
+            largest = max(sizes, key=sizes.__getitem__)
+            own = [side for side in to_cut if any(side in term.sides for term in largest.terms)]
+            # A side of the largest tensor may have been raised for the sake of any other.
+            to_cut = own if lengths == wishes else to_cut
+            if sizes[largest] <= _MOST_ELEMENTS or not to_cut:
+                return lengths
+        if not to_cut:
+            return shortest(conditions, allowed)
+        longest = max(to_cut, key=lambda side: wishes[side] / max(allowed[side][0], 1))
+        wishes[longest] = halves[longest]
+
+
+def shortest(conditions: Sequence[Condition], allowed: Allowed) -> dict[str, int]:
+    if (lengths := satisfy(conditions, allowed)) is None:
+        raise OpfuzzError("whatever the lengths of the sides, an axis would be negative")
+    return lengths
 
 
 def _allowed_near(length: int, allowed: Sequence[int], *, must_fill: bool) -> int:
@@ -71,25 +111,62 @@ def _at_most(length: int, allowed: Sequence[int]) -> int:
     return positive[max(bisect.bisect_right(positive, length) - 1, 0)]
 
 
-def cuts(patterns: Patterns, allowed: Mapping[str, Sequence[int]], case: Case) -> Iterator[Case]:
-    """With one of the `allowed` sides shorter, in every axis that depends on it.
+def shorter_lengths(length: int, allowed: Sequence[int]) -> list[int]:
+    """The shortest first, with the edges of tiles among them."""
+    wanted = [1, 2, 3, *(2**power + step for power in range(2, 17) for step in (0, 1))]
+    wanted += [length - (length >> shift) for shift in range(1, length.bit_length())]
+    return sorted(n for n in {_at_most(n, allowed) for n in wanted} if n < length)
 
-    So a packed or grouped axis stays in step with the others. Its last group alone is tried too.
+
+def cuts(patterns: Patterns, allowed: Allowed, case: Case) -> Iterator[Case]:
+    """With one of the `allowed` sides shorter, in every axis that depends on it."""
+    if not case.fault:
+        lengths, _ = solve(patterns, case.tensors)
+        yield from (cut for cut, _ in cuts_from(patterns, allowed, case, lengths))
+
+
+def cuts_from(
+    patterns: Patterns, allowed: Allowed, case: Case, lengths: Mapping[str, int]
+) -> Iterator[tuple[Case, dict[str, int]]]:
+    """The cuts of a case whose sides have these lengths, each with its own.
+
+    A packed or grouped axis stays in step with the others. Its last group alone is tried too.
     """
-    if case.fault:
-        return
-    lengths, leading = solve(patterns, case.tensors)
+    conditions = conditions_of(patterns)
     for side in sorted(filter(allowed.__contains__, lengths), key=lambda side: -lengths[side]):
-        length = lengths[side]
-        wanted = [1, 2, 3, *(2**power + step for power in range(2, 17) for step in (0, 1))]
-        wanted += [length - (length >> shift) for shift in range(1, length.bit_length())]
-        for shorter in sorted(
-            n for n in {_at_most(n, allowed[side]) for n in wanted} if n < length
-        ):
+        is_compound = any(c.term.operands and side in c.term.sides for c in conditions)
+        for shorter in shorter_lengths(lengths[side], allowed[side]):
+            new = {**lengths, side: shorter}
+            if not all(condition.holds(new) for condition in conditions):
+                continue
             for from_end in (False, True) if shorter == 1 else (False,):
-                kept = {}
-                for name, values in case.tensors.items():
-                    shape = patterns[name].shape({**lengths, side: shorter}, leading)
-                    starts = np.subtract(values.shape, shape) * from_end
-                    kept[name] = np.array(values[tuple(map(slice, starts, starts + shape))])
-                yield case.with_tensors(**kept)
+                for by_parts in (False, True) if is_compound else (False,):
+                    kept = {}
+                    for name, values in case.tensors.items():
+                        terms = patterns[name].terms
+                        for axis, term in enumerate(terms, -len(terms)):
+                            if side in term.sides:
+                                places = _kept(term, lengths, new, from_end, by_parts)
+                                kept[name] = values = values.take(places, axis, mode="wrap")
+                    yield case.with_tensors(**kept), new
+
+
+def _kept(
+    term: Term, old: Mapping[str, int], new: Mapping[str, int], from_end: bool, by_parts: bool
+) -> Array:
+    """The places of an axis that a cut keeps.
+
+    `by_parts` reads `m+n` as two runs, and `heads*group` as `heads` runs of `group` places.
+    """
+    before, after = term.value(old), term.value(new)
+    has_parts = term.head in ("+", "*") and all(
+        0 <= part.value(new) <= part.value(old) for part in term.operands
+    )
+    if not (by_parts and has_parts):
+        # An axis such as n-m grows when m is cut, and its values then repeat if it has any.
+        return np.arange(after if before else 0) + (before - after) * from_end
+    left, right = term.operands
+    first, second = (_kept(part, old, new, from_end, by_parts) for part in term.operands)
+    if term.head == "+":
+        return np.concatenate([first, left.value(old) + second])
+    return np.ravel(np.add.outer(first * right.value(old), second))

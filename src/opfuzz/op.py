@@ -14,7 +14,7 @@ from opfuzz.case import ABSENT, Case, Side
 from opfuzz.core.dtypes import FLOATS, Array, dtype_name, float_format, is_float
 from opfuzz.core.errors import OpfuzzError, require, unknown_name
 from opfuzz.core.packing import FORMATS, unpacked
-from opfuzz.core.shapes import Patterns, Term, axes_of, lengths_of, parse_pattern, solve
+from opfuzz.core.shapes import Patterns, axes_of, lengths_of, parse_pattern, solve, terms_of
 from opfuzz.references import long_sums, opinions
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.autodiff import bounded_gradients
@@ -169,8 +169,8 @@ class KernelOp(Op):
         patterns, sides, smaller = self.patterns, self.sides, self.smaller
         axes, allowed = axes_of(patterns).values(), lengths_of(patterns)
         # The shrinker itself crops the sides whose axes are all equally long.
-        terms = [term for pattern in patterns.values() for term in pattern.terms]
-        uneven = {t.side: allowed[t.side] for t in terms if t.side and t != Term(t.side)}
+        terms = terms_of(patterns)
+        uneven = {side: allowed[side] for term in terms if not term.side for side in term.sides}
         drawn = partial(
             from_shapes.recipes,
             op=self.name,
@@ -180,12 +180,12 @@ class KernelOp(Op):
             fill=lambda name, dtype, lengths: nibbles if name in self.packed else anything,
             attrs=self.attr_strategies,
         )
-        disagreeing = (wrong_size(*axis) for side in axes for axis in [*side.items()][1:])
+        disagreeing = dict.fromkeys(axis for side in axes for axis in [*side.items()][1:])
         return {
             "recipes": drawn if self.recipes is _no_recipes else self.recipes,
-            "breaks": [*disagreeing, *self.breaks],
+            "breaks": [*(wrong_size(*axis) for axis in disagreeing), *self.breaks],
             "sides": lambda case: [
-                *({name: side[name] for name in side if name in case.tensors} for side in axes),
+                *({n: side[n] for n in side if n in case.tensors} for side in terms.values()),
                 *sides(case),
             ],
             "smaller": lambda case: chain(smaller(case), from_shapes.cuts(patterns, uneven, case)),

@@ -32,9 +32,7 @@ class Spec:
 
     def validate(self, case: Case) -> None:
         """The rules beyond those of the shapes."""
-        lengths, _ = solve(self.patterns, case.tensors)
-        for side, length in lengths.items():
-            require(length in self.lengths[side], f"{side} may not be {length}")
+        lengths, _ = solve(self.patterns, case.tensors, self.lengths)
         limits = {name: (0, lengths[side] - 1) for name, side in self.indices.items()}
         for name, (low, high) in {**self.ranges, **limits}.items():
             values = case.tensors[name].astype(np.float64)
