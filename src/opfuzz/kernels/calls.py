@@ -11,6 +11,7 @@ from opfuzz.core.shapes import solve
 from opfuzz.kernels.spec import Spec
 from opfuzz.strategies import values as fills
 from opfuzz.strategies.from_shapes import cuts
+from opfuzz.strategies.weights import around
 
 # Past this a right kernel's own intermediates may overflow, and no reference says which it has.
 _LARGEST = 3e4
@@ -21,6 +22,8 @@ def fill_of(spec: Spec, name: str, dtype: str, lengths: Mapping[str, int]) -> fi
         return fills.indices(min(lengths[spec.indices[name]], np.iinfo(numpy_dtype(dtype)).max))
     if name in spec.ranges:
         return _in_range(*spec.ranges[name])
+    if slot := spec.slots.get(name):
+        return around(slot.initial(), is_statistic=slot.is_buffer)
     return _moderate
 
 

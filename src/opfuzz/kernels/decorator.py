@@ -1,5 +1,6 @@
 """`@opfuzz.kernel`."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from opfuzz.case import Case
 from opfuzz.core.dtypes import check_dtype, dtype_name, is_float
 from opfuzz.core.errors import OpfuzzError
 from opfuzz.core.shapes import Pattern, parse_pattern
-from opfuzz.kernels import convention, spec
+from opfuzz.kernels import convention, modules, spec
 from opfuzz.kernels.frameworks import base_target
 from opfuzz.registry import built_in_targets, register
 from opfuzz.target import COTANGENTS, Binding, Function
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 def kernel(
     op: str | None = None,
     *,
+    name: str | None = None,
     reference: Callable[..., Any] | None = None,
     shapes: Mapping[str, str] | None = None,
     limits: Mapping[str, Any] | None = None,
@@ -38,7 +40,7 @@ def kernel(
     dtypes: Any = ("float32",),
     index_dtypes: Any = ("int64",),
     device: str | None = None,
-    differentiable: bool | str | Sequence[str] = False,
+    differentiable: bool | str | Sequence[str] | None = None,
     validates: bool = False,
     contiguous: bool = False,
     empty: bool = True,
@@ -54,7 +56,7 @@ def kernel(
 ) -> Callable[[Function], Function]:
     """Make a function a target, under its own name. docs/kernels.md describes each keyword."""
     if not (isinstance(op, str) and reference is None) and not (
-        op is None and reference and shapes
+        op is None and reference is not None and shapes
     ):
         raise OpfuzzError("opfuzz.kernel takes an op's name, or else reference= and shapes=")
     if op and any((shapes, limits, multiples, input_dtypes, ranges, indices, attrs, out)):
@@ -71,6 +73,8 @@ def kernel(
     if reference and own_index_dtypes != ["int64"]:
         raise OpfuzzError("index_dtypes= is for a catalogue op; with reference=, use input_dtypes=")
     written = [*_listed(mutates), *outputs]
+    if name is not None and not (isinstance(name, str) and re.fullmatch(r"\w[\w.+-]*", name)):
+        raise OpfuzzError(f"name= takes letters, digits and any of _ . + -, not {name!r}")
     if isinstance(differentiable, str):
         differentiable = [differentiable]
 
@@ -86,11 +90,11 @@ def kernel(
             raise OpfuzzError(f"the where= of a kernel in {source} raised {error!r}") from error
 
     def own_spec(
-        function: Callable[..., Any], patterns: dict[str, Pattern], reference: Callable[..., Any]
+        label: str, parts: modules.AsFunctions, patterns: dict[str, Pattern], is_same: bool
     ) -> spec.Spec:
-        tensors, keywords = list(patterns), list(attrs or {})
+        tensors, keywords, reference = list(patterns), list(parts.attrs), parts.reference
         lengths = spec.allowed_lengths(patterns, limits or {}, multiples or {})
-        wanted = [] if isinstance(differentiable, bool) else _listed(differentiable)
+        wanted = [] if isinstance(differentiable, bool | None) else _listed(differentiable)
         spec.check_keys(
             "tensor", [*(input_dtypes or {}), *(ranges or {}), *(indices or {}), *wanted], tensors
         )
@@ -105,8 +109,8 @@ def kernel(
         _check_fit("reference", reference, given, keywords)
         in_place = [tensor for tensor in written if tensor in given]
         return spec.Spec(
-            name=convention.name_of(function),
-            is_own_reference=convention.is_same_function(function, reference),
+            name=label,
+            is_own_reference=is_same,
             reference=convention.callable_by_position(reference, given, in_place)[0],
             reference_name=convention.name_of(reference),
             reference_inputs=given,
@@ -116,26 +120,34 @@ def kernel(
             input_dtypes=fixed,
             ranges=ranges or {},
             indices=indices or {},
-            attrs=attrs or {},
-            differentiable=[tensor for tensor in given if tensor not in outputs],
+            attrs=parts.attrs,
+            differentiable=[tensor for tensor in given if tensor not in (*outputs, *parts.frozen)],
+            slots=parts.slots,
+            returned=parts.returned,
         )
 
-    def decorate(function: Function) -> Function:
-        name = convention.name_of(function)
-        if name in built_in_targets():
-            raise OpfuzzError(f"a kernel cannot take the name of the target {name}")
+    def decorate(given: Function) -> Function:
+        function: Any = given
+        label = name or convention.name_of(function)
+        if label in built_in_targets():
+            raise OpfuzzError(f"a kernel cannot take the name of the target {label}")
         described, tensors = None, convention.positional_names(function)
-        if reference and shapes:
-            patterns = _patterns(function, shapes)
+        gradients, from_module, imports = differentiable or False, "", []
+        if reference is not None and shapes:
+            parts = modules.as_functions(function, reference, shapes, attrs or {})
+            function, from_module, imports = parts.kernel, parts.script, parts.imports
+            gradients = parts.trains if differentiable is None else differentiable
+            patterns = _patterns(function, parts.shapes)
             tensors = list(patterns)
-            _check_fit("kernel", function, tensors, list(attrs or {}))
-            described = own_spec(function, patterns, reference)
+            _check_fit("kernel", function, tensors, list(parts.attrs))
+            is_same = convention.is_same_function(given, reference)
+            described = own_spec(label, parts, patterns, is_same)
         spec.check_keys("tensor", outputs, tensors)
         spec.check_keys("tensor", written, [*tensors, COTANGENTS])
         arguments = [tensor for tensor in written if tensor in tensors]
         called, adapter = convention.callable_by_position(function, tensors, arguments)
         binding = Binding(
-            op=op or name,
+            op=op or label,
             function=called,
             wrapped=convention.plain_function(function),
             dtypes=own_dtypes,
@@ -144,7 +156,7 @@ def kernel(
             rounds_steps=rounds_steps,
             tf32=tf32,
             approximates=approximates,
-            differentiable=differentiable,
+            differentiable=gradients,
             deterministic=deterministic,
             contiguous=contiguous,
             validates=validates,
@@ -152,11 +164,16 @@ def kernel(
         )
         target = replace(
             base,
-            name=name,
+            name=label,
             ops=[binding],
-            script=f"{adapter}{base.script}",
+            script=f"{from_module}{adapter}{base.script}",
             device=device,
-            preload=[*base.preload, __name__, *_preload(file_globals, framework, differentiable)],
+            preload=[
+                *base.preload,
+                __name__,
+                *imports,
+                *_preload(file_globals, framework, gradients),
+            ],
             timeout=timeout or base.timeout,
             flushes=base.flushes if flushes is None else flushes,
             source=source,
@@ -165,7 +182,7 @@ def kernel(
             is_kernel=True,
         )
         register(target)
-        return function
+        return given
 
     return decorate
 

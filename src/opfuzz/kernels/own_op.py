@@ -98,5 +98,9 @@ def own_op(spec: Spec) -> OwnOp:
             *map(_bad_index, spec.indices),
         ],
         differentiable=spec.differentiable,
+        render=lambda case: (
+            [f"in training mode, the last outputs are these buffers: {', '.join(spec.returned)}"]
+            * bool(spec.returned and case.attrs.get("training"))
+        ),
         items=items if leading or outer else no_items,
     )

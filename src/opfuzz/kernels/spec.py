@@ -1,7 +1,7 @@
 """What a user says about an op that is in no catalogue, and the checks that it makes sense."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from opfuzz.case import Case
 from opfuzz.core.dtypes import is_float
 from opfuzz.core.errors import OpfuzzError, require, unknown_name
 from opfuzz.core.shapes import Pattern, lengths_of, solve
+from opfuzz.kernels.module_state import Slot
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,6 +30,10 @@ class Spec:
     indices: Mapping[str, str]
     attrs: Mapping[str, Any]
     differentiable: Sequence[str]
+    slots: Mapping[str, Slot] = field(default_factory=dict)
+    """The tensors that are a module's parameters and buffers."""
+    returned: Sequence[str] = ()
+    """Those of them that follow the outputs in training mode."""
 
     def validate(self, case: Case) -> None:
         """The rules beyond those of the shapes."""

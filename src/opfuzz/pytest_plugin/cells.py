@@ -1,5 +1,6 @@
 """Cells as pytest tests."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Callable
@@ -63,7 +64,7 @@ def _targets_of(kernel: Any) -> list[Target]:
         return kernels_of(str(kernel))
     for target in registered_targets():
         functions = [binding.function for binding in target.bindings.values()]
-        if any(kernel is f or kernel is getattr(f, "__wrapped__", None) for f in functions):
+        if any(kernel is inspect.unwrap(f, stop=lambda f: f is kernel) for f in functions):
             return [target]
     raise OpfuzzError(f"{kernel!r} is not a kernel; decorate it with @opfuzz.kernel")
 

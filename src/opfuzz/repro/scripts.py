@@ -39,14 +39,17 @@ kernel = importlib.import_module({module!r}).{name}
 _NAMELESS_KERNEL = """
 kernels = globals().get("kernels", {{}})
 
-def keep(function):
-    plain = getattr(function, "_init_fn", function)
-    kernels[getattr(plain, "__name__", type(function).__name__)] = function
-    return function
+def keep(*arguments, name=None, **keywords):
+    def decorate(function):
+        plain = getattr(function, "_init_fn", function)
+        kernels[name or getattr(plain, "__name__", type(function).__name__)] = function
+        return function
+
+    return decorate
 
 if importlib.util.find_spec("opfuzz") is None:
     sys.modules["opfuzz"] = mock.Mock()
-vars(importlib.import_module("opfuzz")).update(kernel=lambda *a, **k: keep, tests=mock.Mock())
+vars(importlib.import_module("opfuzz")).update(kernel=keep, tests=mock.Mock())
 sys.path.insert(0, {root!r})
 importlib.import_module({module!r})
 kernel = kernels[{name!r}]
