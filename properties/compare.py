@@ -207,8 +207,9 @@ def _judge_choice(got: Sequence[Array], expected: AnyOf) -> list[Failure]:
     for index, (values, example) in enumerate(zip(got, expected.example, strict=True)):
         free_shape = not expected.same_shape and values.ndim == example.ndim
         indices = example.dtype == np.int64 and values.dtype.kind in "iu"
+        other = is_float(dtype_name(example)) and dtype_name(values) in expected.other_dtypes
         shape = values.shape if free_shape else example.shape
-        dtype = dtype_name(values if indices else example)
+        dtype = dtype_name(values if indices or other else example)
         if failure := _wrong_form(values, shape, dtype, output_name(index)):
             return [failure]
     with np.errstate(all="ignore"):

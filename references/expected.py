@@ -76,6 +76,8 @@ class AnyOf:
     """Whether every right answer has the example's shapes."""
     floats: Sequence[Ball | Bounded] = ()
     """Its float outputs, where they are the same in every right answer and have a gradient."""
+    other_dtypes: Sequence[str] = ()
+    """Dtypes that would do as well for its float outputs."""
 
 
 Output: TypeAlias = Bounded | Array

@@ -130,6 +130,6 @@ def _cancellation(x: Ball) -> float:
     return FUNCTION_ROUNDINGS * x.arithmetic.roundoff + x.arithmetic.step_roundoff
 
 
-_BY_TANH = OptionalAttr("none", lambda recipe, rng: recipe.with_attrs(approximate="tanh"))
+BY_TANH = OptionalAttr("none", lambda recipe, rng: recipe.with_attrs(approximate="tanh"))
 
-OPS = [*map(unary, (sigmoid, softplus, silu)), unary(gelu, optional={"approximate": _BY_TANH})]
+OPS = [*map(unary, (sigmoid, softplus, silu)), unary(gelu, optional={"approximate": BY_TANH})]

@@ -1,6 +1,7 @@
 """cross_entropy over rows of logits, with class indices for targets."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from hypothesis import strategies as st
@@ -76,42 +77,51 @@ def _calls(draw: st.DrawFn, dtype: str) -> Recipe:
         rows = draw(layers.affordable(layers.LENGTHS, lambda n: n * classes <= 16_000))
     if classes == 0:
         rows, classes = 0, rows
+    target, attrs = draw(labels(rows, classes))
+    smoothing = draw(st.sampled_from((0.0, 0.0, 0.1, 0.0, 0.0, 0.5, 0.0, 1.0)))
+    inputs = {"logits": Input((rows, classes), dtype), "target": target}
+    return Recipe("cross_entropy", inputs, {**attrs, "label_smoothing": smoothing})
+
+
+@st.composite
+def labels(draw: st.DrawFn, rows: int, classes: int) -> tuple[Input, dict[str, object]]:
+    """The targets, and the attributes that go with them."""
     ignore_index = draw(st.sampled_from((-100, -100, -100, -1, 0, classes - 1, 255)))
 
     def targets(source: Source, shape: Shape, dtype: str) -> Array:
         ignored = source.rng.random(shape) < choose(source.rng, (0, 0, 0, 0, 0.1, 0.3, 0.3, 0.9))
         return np.where(ignored, ignore_index, indices(classes)(source, shape, dtype))
 
-    inputs = {"logits": Input((rows, classes), dtype), "target": Input((rows,), "int64", targets)}
-    attrs = {
-        "reduction": draw(st.sampled_from(("none", "mean", "none", "sum", "mean"))),
-        "ignore_index": ignore_index,
-        "label_smoothing": draw(st.sampled_from((0.0, 0.0, 0.1, 0.0, 0.0, 0.5, 0.0, 1.0))),
-    }
-    return Recipe("cross_entropy", inputs, attrs)
+    reduction = draw(st.sampled_from(("none", "mean", "none", "sum", "mean")))
+    return Input((rows,), "int64", targets), {"reduction": reduction, "ignore_index": ignore_index}
 
 
-def _no_such_class(case: Case, rng: Generator) -> Case | None:
-    classes = case.tensors["logits"].shape[1]
-    wrong = (classes, classes + 1, -classes - 2, 10**8, 2**32)
-    return planted_index(case, rng, "target", [n for n in wrong if n != case.attrs["ignore_index"]])
+def no_such_class(tensor: str, axis: int) -> Break:
+    """The classes lie along that axis of that tensor."""
+
+    def apply(case: Case, rng: Generator) -> Case | None:
+        classes, ignored = case.tensors[tensor].shape[axis], case.attrs["ignore_index"]
+        wrong = (classes, classes + 1, -classes - 2, 10**8, 2**32)
+        return planted_index(case, rng, "target", [n for n in wrong if n != ignored])
+
+    return Break("index", "target", apply)
 
 
-def _simpler(case: Case) -> Iterator[Case]:
+def simpler_labels(tensor: str, axis: int, case: Case) -> Iterator[Case]:
     if case.fault:
         return
-    logits, given = case.tensors.values()
+    values, given = case.tensors[tensor], case.tensors["target"]
     target = given.astype(np.int64)
     ignored = target == case.attrs["ignore_index"]
     usual = np.where(ignored, -100, target).astype(given.dtype)
     yield case.with_attrs(ignore_index=-100).with_tensors(target=usual)
     # Cropping the classes alone would leave targets out of range.
-    classes = logits.shape[1]
+    classes = values.shape[axis]
     for count in (n for n in (1, 2, classes // 2, classes - 1) if 0 < n < classes):
         for start in (0, classes - count):
             moved = np.where(ignored, target, np.clip(target - start, 0, count - 1))
-            kept = logits[:, start : start + count].copy()
-            yield case.with_tensors(logits=kept, target=moved.astype(given.dtype))
+            kept = values.take(np.arange(start, start + count), axis)
+            yield case.with_tensors(**{tensor: kept}, target=moved.astype(given.dtype))
 
 
 def _rows(case: Case) -> Items | None:
@@ -126,14 +136,14 @@ OPS = [
         plain={"reduction": "none", "label_smoothing": 0.0},
         indices=["target"],
         breaks=[
-            *[Break("index", "target", _no_such_class)] * 2,
+            *[no_such_class("logits", 1)] * 2,
             wrong_rank("logits", 0),
             wrong_dtype("target", "float32"),
             wrong_attr("reduction", "average"),
             wrong_attr("label_smoothing", 1.5, -0.5),
         ],
         differentiable=["logits"],
-        smaller=_simpler,
+        smaller=partial(simpler_labels, "logits", 1),
         items=_rows,
     ),
 ]

@@ -138,7 +138,7 @@ def _variance(source: Source, shape: Shape, dtype: str) -> Array:
 
 
 @st.composite
-def _row_calls(draw: st.DrawFn, op: str, names: Sequence[str], dtype: str) -> Recipe:
+def row_calls(draw: st.DrawFn, op: str, names: Sequence[str], dtype: str) -> Recipe:
     if draw(st.sampled_from([*[False] * 9, True])):
         features = draw(st.sampled_from(_FEATURES))
         shape: Shape = (max(1, min(3, 8192 // features)), features)
@@ -207,7 +207,7 @@ def _uneven_groups(case: Case, rng: Generator) -> Case:
 def _row_norm(reference: Callable[..., Ball], *vectors: str) -> KernelOp:
     return KernelOp(
         shapes={"x": "... features", **dict.fromkeys(vectors, "features")},
-        recipes=partial(_row_calls, reference.__name__, vectors),
+        recipes=partial(row_calls, reference.__name__, vectors),
         reference=reference,
         breaks=[wrong_rank("weight", 2)],
         differentiable=["x", *vectors],
