@@ -51,6 +51,8 @@ class Property:
     """It takes an op's fixed calls too."""
     backward: bool = False
     """It runs the backward pass, which only float tensors have."""
+    after_earlier_call: bool = False
+    """Its cases come with an EARLIER call, which is shrunk with them."""
     may_damage: bool = False
     """A failure under it may have damaged the worker's heap."""
     schedule: Schedule = field(default_factory=Schedule)

@@ -41,7 +41,9 @@ def items_are_independent(bench: Bench, case: Case) -> list[Failure]:
         # Known bugs and scripts must be about the call that failed.
         facts: Facts = {**failed.failure.facts, "regrouped": True}
         return [replace(failed.failure, facts=facts, call=regrouped)]
-    wrong = judge(bench, apart, expected_apart)
+    if (wrong := judge(bench, apart, expected_apart)) and bench.target.is_own:
+        bench.worker.stop()  # what only the first call made wrong is for `sequence`
+        wrong = judge(bench, apart := bench.run(regrouped), expected_apart)
     if not wrong and _BITWISE.of(case):
         if not _separable(expected, expected_apart, picks, axis):
             raise Unsupported("the reference itself mixes the items")

@@ -38,6 +38,8 @@ ABSENT = PlanKey[Mapping[str, int]]("absent", {})
 """The optional tensors for which the call passes None, and their positions."""
 IMPLEMENTATION = PlanKey("implementation", "")
 """Which one runs the call, where a target has several of the op."""
+EARLIER = PlanKey["Case | None"]("earlier", None)
+"""The call that comes first, in a case of two. It is the only entry that is not JSON data."""
 FAULT, BROKEN_ARGUMENT = PlanKey("fault", ""), PlanKey("argument", "")
 """For a call that is invalid on purpose: in what way, and where."""
 
@@ -78,6 +80,10 @@ class Case:
         """The tensors that a compiler gets to see, by their positions in the call."""
         names = [name for name in CONSTANTS.of(self) if name in self.tensors]
         return {i: self.tensors[name] for i, name in enumerate(self.positions) if name in names}
+
+    @property
+    def calls(self) -> list["Case"]:
+        return [earlier, self] if (earlier := EARLIER.of(self)) else [self]
 
     @property
     def fault(self) -> str:

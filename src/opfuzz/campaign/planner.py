@@ -7,8 +7,9 @@ from opfuzz.campaign.first_looks import FirstLooks
 from opfuzz.campaign.results import CellResult, Results
 from opfuzz.core.settings import PROFILES, Settings
 from opfuzz.findings.casefile import CaseFile
+from opfuzz.findings.failure import STALE
 from opfuzz.findings.finding import Finding
-from opfuzz.properties import ORDER
+from opfuzz.properties import ORDER, properties
 from opfuzz.search.slice import STALLS, Candidate, Cell, Slice, SliceResult
 
 _FIRST_LOOK_SECONDS = 0.2
@@ -84,12 +85,7 @@ class Planner:
         lane = min(set(range(len(lead.busy) + 1)) - lead.busy)
         lead.busy.add(lane)
         position = total.positions[lane] if lane < len(total.positions) else 0
-        # A cause is shrunk again for a property that states it more plainly.
-        causes = [
-            finding
-            for finding in self._causes(cell)
-            if finding.shrunk and ORDER.index(finding.stored.property) <= ORDER.index(cell.property)
-        ]
+        causes = [finding for finding in self._causes(cell) if _is_settled(finding, cell)]
         return Slice(
             cell=cell,
             settings=self._settings,
@@ -150,6 +146,8 @@ class Planner:
         if lead.done or total.decided or not result.cut_short:
             self.unreached.discard(work.cell)
         lead.done |= bool(result.findings) and len(self._causes(work.cell)) >= _MOST_CAUSES
+        # Whatever else that cell could find has the same cause, and costs fresh workers.
+        lead.done |= any(f.failure.kind == STALE and f.shrunk for f in result.findings)
         lead.repeats += sum(sum(counts.values()) for counts in result.repeats.values())
         lead.done |= lead.repeats > _ENOUGH_REPEATS and not self._effort_was_named
         if result.error and not result.environment:
@@ -161,6 +159,17 @@ class Planner:
             if cell.target == target and not lead.done and not lead.total.spent:
                 lead.done, lead.total.status, lead.total.reason = True, "unavailable", reason
                 self.unreached.discard(cell)
+
+
+def _is_settled(finding: Finding, cell: Cell) -> bool:
+    """A cause is shrunk again for a property that states it more plainly."""
+    stored = finding.stored
+    if stored.history:  # which is not shrunk, as a case that holds its earlier call is
+        return not any(
+            p.after_earlier_call for p in properties().values() if p.name == cell.property
+        )
+    comes_first = ORDER.index(stored.property) <= ORDER.index(cell.property)
+    return finding.shrunk and (comes_first or finding.failure.kind == STALE)
 
 
 def _first_cells(leads: Iterable[_Lead]) -> set[Cell]:

@@ -200,7 +200,8 @@ def _rank(finding: Finding) -> tuple[float, ...]:
     stored = finding.stored
     if finding.known:
         return -finding.failure.excess, stored.case.elements
-    return not finding.shrunk, ORDER.index(stored.property), stored.case.elements
+    plainness = bool(stored.history), not finding.shrunk, ORDER.index(stored.property)
+    return *plainness, stored.case.elements
 
 
 def _tally(finding: Finding, count: int, properties: list[str], dtypes: list[str]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opfuzz.case import Case
+from opfuzz.case import EARLIER, Case
 from opfuzz.core.dtypes import Array, cast, dtype_name, is_float, numpy_dtype
 from opfuzz.core.errors import OpfuzzError
 from opfuzz.core.files import as_text, read_bytes, write_whole
@@ -179,7 +179,8 @@ def _case_json(case: Case) -> dict[str, Any]:
         | ({"layout": asdict(case.layouts[name])} if name in case.layouts else {})
         for name, values in case.tensors.items()
     ]
-    rest = {"attrs": dict(case.attrs), "threads": case.threads, "plan": dict(case.plan)}
+    plan = {key: _case_json(v) if isinstance(v, Case) else v for key, v in case.plan.items()}
+    rest = {"attrs": dict(case.attrs), "threads": case.threads, "plan": plan}
     return {"op": case.op, "tensors": tensors, **rest}
 
 
@@ -200,6 +201,8 @@ def _read_case(document: Mapping[str, Any], room: list[int]) -> Case:
         threads=_count(document, "threads", 1024),
         plan=_typed(document, "plan", dict, {}),
     )
+    if (earlier := _typed(case.plan, EARLIER.name, dict | None, None)) is not None:
+        case = EARLIER.set(case, _read_case(earlier, room))
     return case.with_layouts(layouts)
 
 

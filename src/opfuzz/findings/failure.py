@@ -16,11 +16,13 @@ MOST_TEXT = 4000
 
 VALUE_KINDS = ("wrong-value", "lost-precision", "lost-nan")
 """The kinds that are about the elements of an output."""
+STALE = "stale-state"
+"""A call that is right alone is wrong because of another."""
 KINDS = (
     *(*VALUE_KINDS, "wrong-shape", "wrong-dtype", "batch-dependent"),
     *("raised", "crash", "hang", "out-of-memory"),
     *("accepted-invalid", "broken-after-error", "wrong-exception", "wrong-error"),
-    *("mutated-input", "changed-output", "aliased-output", "nondeterministic"),
+    *("mutated-input", "changed-output", "aliased-output", "nondeterministic", STALE),
     *("read-out-of-bounds", "write-out-of-bounds", "unwritten-output", "offset-overflow"),
     *("wrong-placement", "wrong-details", "lost-item", "native-error"),
     *("leak", "retracing", "non-finite"),

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from opfuzz.findings.casefile import CaseFile
-from opfuzz.findings.failure import Failure
+from opfuzz.findings.failure import STALE, Failure
 
 
 def cause_id(op: str, target: str, failure: Failure, traits: Iterable[str]) -> str:
     """The same symptom with the same necessary traits is one cause, in every run."""
+    if failure.kind == STALE:  # it spoils calls of every sort, so their traits tell nothing
+        traits = ()
     parts = (op, target, failure.kind, failure.symptom, *sorted(traits))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
 

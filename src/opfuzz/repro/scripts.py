@@ -113,6 +113,11 @@ def gradient_script(
     return program(bench, failure, body + assertion(failure), inputs=case)
 
 
+def tensors_literal(case: Case) -> str:
+    lines = (f"    {_tensor(v, case.layouts.get(n))},\n" for n, v in case.tensors.items())
+    return f"[\n{''.join(lines)}]"
+
+
 def cotangents_literal(cotangents: Sequence[Array], layout: str) -> str:
     seeds = (_tensor(c, Layout(layout) if layout and c.ndim else None) for c in cotangents)
     return f"[{', '.join(seeds)}]"
@@ -169,12 +174,7 @@ def program(bench: Bench, failure: Failure, body: str, **cases: Case) -> str | N
         return None
     tuned = failure.facts.get("autotune")
     called = replace(bench.binding, function=bench.binding.implementation(first).function)
-    lists = [
-        f"{name} = [\n"
-        + "".join(f"    {_tensor(v, case.layouts.get(n))},\n" for n, v in case.tensors.items())
-        + "]"
-        for name, case in cases.items()
-    ]
+    lists = [f"{name} = {tensors_literal(case)}" for name, case in cases.items()]
     parts = [
         f"ATTRS = {first.keywords!r}\nDEVICE, THREADS = {target.device!r}, {first.threads}",
         f"BUILT_IN = {not target.is_kernel}",

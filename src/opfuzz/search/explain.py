@@ -38,7 +38,7 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
     if bench.target.is_kernel and (keywords := keywords_for(trial, confirmed, needed)):
         notes.append(f"if that is by design, declare {' or '.join(keywords)} on the kernel")
     stored = CaseFile(
-        id=triage.identify(case, failure, confirmed.needs),
+        id=triage.id_of(confirmed),
         case=case,
         target=trial.cell.target,
         property=trial.cell.property,
@@ -112,7 +112,7 @@ def _circumstances(confirmed: Confirmed) -> Iterator[str]:
 
 def _nearest_pass(trial: Trial, case: Case) -> list[str]:
     """The same call with its longest side one shorter, if that passes."""
-    if not trial.bench.op.crops or case.fault:
+    if not trial.bench.op.crops or case.fault or len(case.calls) > 1:
         return []
     for side in sides_of(case, trial.bench.op)[:4]:
         if (length := length_of(case, side)) > 2:

@@ -139,7 +139,7 @@ class _Search:
             if isinstance(case, Unsupported):
                 self._unsupported[str(case)] += 1
                 continue
-            if not self._affords(case):
+            if not all(map(self._affords, case.calls)):
                 self._unsupported["they were too large for the kernel's pace so far"] += 1
                 break
             self._examine(case)

@@ -10,6 +10,7 @@ from opfuzz.case import Case
 from opfuzz.core import wire
 from opfuzz.findings.failure import Failure
 from opfuzz.search import variants
+from opfuzz.search.earlier_calls import of_both_calls
 from opfuzz.search.forms import plainer_forms
 from opfuzz.search.traits import has_non_finite
 from opfuzz.search.trial import Trial
@@ -123,11 +124,15 @@ class Shrinker:
         return False
 
     def _exhaust(self, simpler: Callable[[Case], Iterable[Case]]) -> None:
-        while any(self._accepts(candidate) for candidate in simpler(self.case)):
+        while any(map(self._accepts, of_both_calls(simpler, self.case))):
             pass
 
     def _crop(self) -> None:
-        for side in variants.sides_of(self.case, self._trial.bench.op):
+        op = self._trial.bench.op
+        if len(self.case.calls) > 1:  # each has sides of its own
+            self._exhaust(lambda case: variants.all_crops(case, op))
+            return
+        for side in variants.sides_of(self.case, op):
             while any(map(self._accepts, variants.crops(self.case, side))):
                 pass
 

@@ -13,6 +13,7 @@ from opfuzz.case import Case
 from opfuzz.core.dtypes import numpy_dtype
 from opfuzz.core.errors import Unsupported
 from opfuzz.op import Op
+from opfuzz.search.earlier_calls import paired
 from opfuzz.search.forms import Form
 from opfuzz.search.trial import Trial
 from opfuzz.search.tuning import with_configuration
@@ -135,11 +136,16 @@ class Stream:
         threads = choose(rng, _THREADS) if bench.target.threaded else 1
         sets = self._value_sets(position) if recipe.inputs else 1
         form = Form(bench, structure_seed)
+
+        def build() -> Case:
+            drawn = recipe.build(rng, tame=claim.tame, hundreds=claim.hundreds)
+            case = bench.parameters.fitted(drawn)
+            return case if fixed else form.with_tensors(case)
+
         for index in range(min(sets, 2) if fixed else sets):
-            case = bench.parameters.fitted(
-                recipe.build(rng, tame=claim.tame, hundreds=claim.hundreds)
-            )
-            case = case if fixed else form.with_tensors(case)
+            case = build()
+            if claim.after_earlier_call:
+                case = paired(bench, case, build(), self._recipe(position + 1)[0].attrs, rng)
             case = replace(case, threads=threads, plan={**case.plan, **plan})
             # To a slow compiler another layout is another shape, so it gets two per structure.
             choices = (

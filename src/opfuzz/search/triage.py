@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, combinations
 
 from opfuzz.case import Case
-from opfuzz.findings.failure import Failure
+from opfuzz.findings.failure import STALE, Failure
 from opfuzz.findings.finding import cause_id
 from opfuzz.op import KernelOp
 from opfuzz.search.forms import form_traits
@@ -66,6 +66,8 @@ class Triage:
         self._lookalikes: dict[str, str] = {}
         """By what a failure was like before it was shrunk, the cause that it turned out to have."""
         self._credit: Counter[str] = Counter()
+        self._stale = cause_id(trial.cell.op, trial.cell.target, Failure(STALE, ""), ())
+        """The one cause of all that goes wrong in a user's kernel only after other calls."""
 
     def traits(self, case: Case) -> set[str]:
         trial = self._trial
@@ -90,16 +92,16 @@ class Triage:
         else:
             confirmed = self._confirm(case, failure, history)
             found = self._shrink(confirmed) if confirmed and not confirmed.history else confirmed
-        if found is None:
+        if found is None and (self._stale not in self._causes or failure.kind in STALLS):
             return None
-        outcome = self._filed(found)
-        self._lookalikes[first_id] = outcome if isinstance(outcome, str) else self._id_of(found)
+        outcome = self._filed(found) if found else self._stale
+        self._lookalikes[first_id] = outcome if isinstance(outcome, str) else self.id_of(outcome)
         return outcome
 
     def _second_look(self, first_id: str, case: Case, failure: Failure) -> Confirmed | str:
         """Before it is shrunk, a rare bug can look like a frequent one. Some are shrunk to see."""
         trial, assumed = self._trial, self._lookalikes.get(first_id, first_id)
-        self._credit[first_id] += _PROBES_PER_REPEAT
+        self._credit[first_id] += _PROBES_PER_REPEAT * (assumed != self._stale)
         if self._credit[first_id] <= 0 or self._hurried or not self._has_needs(failure):
             return assumed
         before = trial.probes
@@ -118,12 +120,16 @@ class Triage:
         return self._filed(replace(small, needs=needs)) if small and not small.rate else assumed
 
     def _filed(self, found: Confirmed) -> Confirmed | str:
-        if earlier := self._earlier(found.case, found.failure, found.needs):
+        if (cause := self.id_of(found)) in self._causes:
+            return cause
+        if not found.history and (earlier := self._earlier(found.case, found.failure, found.needs)):
             return earlier
-        self._causes.add(self._id_of(found))
+        self._causes.add(cause)
         return found
 
-    def _id_of(self, found: Confirmed) -> str:
+    def id_of(self, found: Confirmed) -> str:
+        if found.history and self._trial.bench.target.is_own and found.failure.kind != "crash":
+            return self._stale
         return self.identify(found.case, found.failure, found.needs)
 
     def _earlier(self, case: Case, failure: Failure, needs: Set[str] = frozenset()) -> str | None:
@@ -182,8 +188,12 @@ class Triage:
                 return Confirmed(case, again)
         elif self._trial.property.slow:
             pass  # each of its cases starts in a fresh process, so earlier ones cannot matter
-        elif history and (after := self._after(history, case, failure)):
+        elif self._stale in self._causes and failure.kind != "crash":
+            return None
+        elif failure.kind != STALE and history and (after := self._after(history, case, failure)):
             return after
+        if failure.kind == STALE:
+            return None  # a race looks like that now and then
         return self._sometimes(case, failure, seen=again)
 
     def _after(self, history: Sequence[Case], case: Case, failure: Failure) -> Confirmed | None:

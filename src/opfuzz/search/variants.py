@@ -87,6 +87,10 @@ def crops(case: Case, side: Side) -> Iterator[Case]:
     yield from (cropped(case, side, start, stop) for start, stop in dict.fromkeys(spans))
 
 
+def all_crops(case: Case, op: Op) -> Iterator[Case]:
+    return (crop for side in sides_of(case, op) for crop in crops(case, side))
+
+
 def plain_attrs(case: Case, op: Op) -> dict[str, Case]:
     """For each attribute that is not at its plain value, the case in which it is."""
     flags = {name: False for name, value in case.attrs.items() if value is True}
