@@ -85,8 +85,7 @@ def _regroup(bench: Bench, case: Case) -> tuple[Case, list[int], int]:
     """The other call, which of the original items it holds, and their axis in the outputs."""
     require(_REGROUP.of(case) in [*_REGROUPINGS], "its plan names no regrouping")
     items = bench.kernel_op.items(case)
-    name, axis = next(iter(items.inputs.items())) if items else ("", 0)
-    if items is None or (count := case.tensors[name].shape[axis]) == 0:
+    if items is None or (count := items.count(case)) == 0:
         raise Unsupported("the call has no separate items")
     picks = {
         "last": [count - 1],
@@ -94,10 +93,10 @@ def _regroup(bench: Bench, case: Case) -> tuple[Case, list[int], int]:
         "reversed": list(reversed(range(count))),
         "doubled": list(range(count)) * 2,
     }[_REGROUP.of(case)]
-    taken = {
-        n: v.take(picks, items.inputs[n]) for n, v in case.tensors.items() if n in items.inputs
-    }
-    return case.with_tensors(**taken), picks, items.output_axis
+    regrouped, rows = items.picked(case, picks)
+    if not rows:
+        raise Unsupported("the items that were picked are empty")
+    return regrouped, rows, items.output_axis
 
 
 def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:

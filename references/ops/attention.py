@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opfuzz.core.dtypes import Array, float_format
+from opfuzz.core.dtypes import HALVES, Array, float_format
 from opfuzz.core.errors import require
 from opfuzz.references.arithmetic import Arithmetic, Convention
 from opfuzz.references.ball import ANY_NUMBER, FUNCTION_ROUNDINGS, Ball, Parents
@@ -21,18 +21,40 @@ def attention(q: Ball, k: Ball, v: Ball, *, is_causal: bool, scale: float | None
     require(q.shape[3] == k.shape[3] > 0, "q and k must have one dim, of at least 1")
     require(k.shape[2] == v.shape[2] > 0, "k and v must have one length, of at least 1")
     factor = 1 / math.sqrt(q.shape[3]) if scale is None else scale
-    require(isinstance(factor, int | float) and math.isfinite(factor), "scale must be finite")
+    queries, keys = q.shape[2], k.shape[2]
+    return attend(q, k, v, np.tri(queries, keys, 0 if is_causal else keys, dtype=bool), factor)
 
+
+def attend(
+    q: Ball,
+    k: Ball,
+    v: Ball,
+    visible: Array,
+    scale: float,
+    *,
+    softcap: float | None = None,
+    bias: Ball | None = None,
+    split: bool = False,
+) -> Ball:
+    """Leading axes broadcast, and a row that sees no key gives 0.
+
+    With `split`, a kernel may store the outputs of several runs of keys, and then merge them.
+    """
+    require(isinstance(scale, int | float) and math.isfinite(scale), "scale must be finite")
     if q.arithmetic.dtype == "float64" and Convention.FLOAT32_SOFTMAX in q.arithmetic.conventions:
         narrow = replace(q.arithmetic, dtype="float32")
-        inputs = (_computed_in(narrow, tensor) for tensor in (q, k, v))
-        return _computed_in(q.arithmetic, attention(*inputs, is_causal=is_causal, scale=scale))
+        wide, (q, k, v) = q.arithmetic, (computed_in(narrow, tensor) for tensor in (q, k, v))
+        bias = bias and computed_in(narrow, bias)
+        out = attend(q, k, v, visible, scale, softcap=softcap, bias=bias, split=split)
+        return computed_in(wide, out)
 
-    queries, keys = q.shape[2], k.shape[2]
-    visible = np.tri(queries, keys, 0 if is_causal else keys, dtype=bool)
-    scores, values = _scores(q, as_factor(k), float(factor)), as_factor(v.detached())
+    scores, values = _scores(q, as_factor(k), float(scale)), as_factor(v.detached())
+    if softcap is not None:
+        scores = _capped(scores, float(softcap))
+    if bias is not None:
+        scores, visible = _biased(scores, bias, visible)
     weights = _weights(scores, visible)
-    out = _mix(weights, values, visible)
+    out = _mix(weights.stored() if split else weights, values, visible)
 
     def score_gradient(g: Ball) -> Ball:
         # Flash kernels take each row's Σ p·dp from the stored output, which errs the more.
@@ -40,14 +62,14 @@ def attention(q: Ball, k: Ball, v: Ball, *, is_causal: bool, scale: float | None
         gradient = weights * (g @ values.swapaxes(-1, -2) - centre)
         # They may also scale this before they store it, which can make it subnormal.
         return gradient.widened(
-            float_format(q.arithmetic.dtype).smallest_subnormal / (abs(factor) or 1)
+            float_format(q.arithmetic.dtype).smallest_subnormal / (abs(scale) or 1)
         )
 
     parents: Parents = [(scores, score_gradient), (v, lambda g: weights.swapaxes(-1, -2) @ g)]
     return Ball(out.mid, out.rad, out.arithmetic, parents)
 
 
-def _computed_in(arithmetic: Arithmetic, x: Ball) -> Ball:
+def computed_in(arithmetic: Arithmetic, x: Ball) -> Ball:
     parents: Parents = [(x, lambda g: Ball(g.mid, g.rad, x.arithmetic))]
     return Ball(x.mid, x.rad, arithmetic, parents)
 
@@ -66,6 +88,29 @@ def _scores(q: Ball, k: Ball, scale: float) -> Ball:
     return scores.undecided_where(overflows & ~scores.surely_nan)
 
 
+def _capped(scores: Ball, cap: float) -> Ball:
+    # A tanh that is made of exponentials gives NaN for infinity.
+    return (_tanh(scores / cap) * cap).undecided_where(np.isinf(scores.mid))
+
+
+def _tanh(x: Ball) -> Ball:
+    """Kernels take it from a sigmoid or, in half precision, from an instruction of eleven bits."""
+    result = x.apply(np.tanh, lambda x: 1 - _tanh(x).square())
+    relative = 2.0**-11 if x.arithmetic.dtype in HALVES else 0.0
+    return result.widened(x.arithmetic.absolute_error + relative * result.absolute)
+
+
+def _biased(scores: Ball, bias: Ball, visible: Array) -> tuple[Ball, Array]:
+    """A bias of -inf hides a key. So does the most negative number, beside an ordinary key."""
+    limit = scores.arithmetic.step_limit
+    sunk = bias.mid < -limit / 2
+    scores, seen = scores + bias.where(~sunk, 0), visible & ~sunk
+    size = np.where(np.isfinite(scores.mid), scores.magnitude, 0.0)
+    may_count = (size > limit / 8).any(-1, keepdims=True) | ~seen.any(-1, keepdims=True)
+    overflows = (size > limit / 2) | (visible & sunk & np.isfinite(bias.mid) & may_count)
+    return scores.undecided_where(overflows & ~scores.surely_nan), seen
+
+
 def _weights(scores: Ball, visible: Array) -> Ball:
     """The softmax of each row's visible scores.
 
@@ -74,6 +119,9 @@ def _weights(scores: Ball, visible: Array) -> Ball:
     """
     roundoff, step_roundoff = scores.arithmetic.roundoff, scores.arithmetic.step_roundoff
     usable = np.isfinite(scores.mid) & ~scores.unknown
+    nan = (np.isnan(scores.mid) | (scores.mid == np.inf)) & ~scores.unknown & visible
+    nan, blind = nan.any(-1, keepdims=True), ~visible.any(-1, keepdims=True)
+    visible = visible | blind
     mid = np.where(visible, np.where(usable, scores.mid, 0.0), -np.inf)
     reach = np.where(usable, scores.rad + FUNCTION_ROUNDINGS * roundoff * scores.magnitude, 0.0)
     top = mid.max(-1, keepdims=True)
@@ -94,8 +142,8 @@ def _weights(scores: Ball, visible: Array) -> Ball:
     # A hidden score may be skipped or have -inf added, and a block of -inf may be NaN or not.
     undecided = ~usable.all(-1, keepdims=True)
     rad = np.where(drift > 1, ANY_NUMBER, rad)
-    poisons = (np.isnan(scores.mid) | (scores.mid == np.inf)) & ~scores.unknown
-    nan = (poisons & visible).any(-1, keepdims=True)
+    if blind.any():
+        weights, rad = np.where(blind, 0.0, weights), np.where(blind, 0.0, rad)
     rad = np.where(nan, 0.0, np.where(undecided, np.inf, rad))
     return Ball(np.where(nan, np.nan, weights), rad, scores.arithmetic)
 

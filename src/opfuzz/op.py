@@ -38,6 +38,28 @@ class Items:
     inputs: Side
     """The axis along which each batched tensor holds them."""
     output_axis: int = 0
+    offsets: Mapping[str, str] = field(default_factory=dict)
+    """Where an item is a run of rows: by batched tensor, the one that holds the runs' offsets.
+
+    The outputs have the runs of the first.
+    """
+
+    def count(self, case: Case) -> int:
+        for starts in self.offsets.values():
+            return len(case.tensors[starts]) - 1
+        return next((case.tensors[name].shape[axis] for name, axis in self.inputs.items()), 0)
+
+    def picked(self, case: Case, picks: list[int]) -> tuple[Case, list[int]]:
+        """The call of these items, and where they lie along the whole call's `output_axis`."""
+        rows, taken = dict.fromkeys(self.inputs, picks), {}
+        for name, starts in self.offsets.items():
+            ends = case.tensors[starts]
+            runs = [range(ends[pick], ends[pick + 1]) for pick in picks]
+            rows[name] = [row for run in runs for row in run]
+            taken[starts] = np.cumsum([0, *map(len, runs)]).astype(ends.dtype)
+        for name in self.inputs.keys() & case.tensors.keys():
+            taken[name] = case.tensors[name].take(np.array(rows[name], int), self.inputs[name])
+        return case.with_tensors(**taken), next((rows[name] for name in self.offsets), picks)
 
 
 @dataclass(frozen=True)
