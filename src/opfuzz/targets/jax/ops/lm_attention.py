@@ -106,7 +106,8 @@ def pallas_decode(q: Tensor, k: Tensor, v: Tensor, mask: None, **attrs: Any) -> 
     caches = [padded(x.swapaxes(1, 2), 1, 64) for x in (k, v)]
     ends = [np.full(len(q), end, np.int32) for end in (max(keys - (window or keys), 0), keys)]
     options = {"block_k": 16, "k_splits": 4, "interpret": jax.default_backend() == "cpu"}
-    return gqa(q[:, :, 0], *caches, *ends, attrs["scale"], **options)[:, :, None]
+    # It returns float32 for half precision.
+    return gqa(q[:, :, 0], *caches, *ends, attrs["scale"], **options)[:, :, None].astype(q.dtype)
 
 
 def pallas_splash(q: Tensor, k: Tensor, v: Tensor, mask: None, **attrs: Any) -> Tensor:
@@ -175,6 +176,7 @@ _FEW_PAGES = only_if(
     "few pages, as it is interpreted page by page",
     lambda case: case.tensors["block_table"].size * case.tensors["k_cache"].shape[2] <= 32,
 )
+_BFLOAT16 = only_if("bfloat16, to which it rounds the cache", lambda case: case.dtype == "bfloat16")
 _XLA = Implementation(xla_attention, lacking("softcap"))
 
 BINDINGS = [
@@ -215,7 +217,7 @@ BINDINGS = [
         {
             "pallas paged": Implementation(pallas_paged, _PALLAS),
             "pallas tpu paged": Implementation(
-                pallas_tpu_paged, any_of(_PALLAS, _FEW_PAGES), share=0.3
+                pallas_tpu_paged, any_of(NOT_EMPTY, _BFLOAT16, _FEW_PAGES)
             ),
         },
         validates=False,

@@ -96,16 +96,13 @@ _OWN_ATTENTION = any_of(
 _OWN_DECODING = any_of(
     NOT_EMPTY, EIGHTS, only_if("a key in each sequence", lambda c: c.tensors["seq_lens"].all())
 )
-_OWN_ROTARY = only_if(
-    "as many positions as tokens", lambda case: len(case.tensors["x"]) <= len(case.tensors["cos"])
-)
 
 BINDINGS = [
     several(
         "rope",
         {
             "RotaryEmbedding": Implementation(onnx_rotary),
-            "com.microsoft.RotaryEmbedding": Implementation(own_rotary, _OWN_ROTARY),
+            "com.microsoft.RotaryEmbedding": Implementation(own_rotary),
         },
     ),
     several(

@@ -81,16 +81,18 @@ def flex(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, **attrs: Any) -> Tensor:
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
     is_causal, softcap, reach = attrs["is_causal"], attrs["softcap"], attrs["window"]
     reach, is_additive = reach or queries + keys, mask is not None and mask.dtype != torch.bool
-    mask = None if mask is None else mask.expand(batch, heads, queries, keys)
+
+    def mask_at(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        return mask[b % mask.shape[0], h % mask.shape[1], i, j]
 
     def changed(score: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         score = softcap * torch.tanh(score / softcap) if softcap else score
-        return score + mask[b, h, i, j] if is_additive else score
+        return score + mask_at(b, h, i, j) if is_additive else score
 
     def is_seen(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         behind = i + (keys - queries) - j
         seen = (behind < reach) & (behind > (-1 if is_causal else -reach))
-        return seen if mask is None or is_additive else seen & mask[b, h, i, j]
+        return seen if mask is None or is_additive else seen & mask_at(b, h, i, j)
 
     blocks = None
     if is_causal or attrs["window"] or not (mask is None or is_additive):
@@ -101,17 +103,16 @@ def flex(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, **attrs: Any) -> Tensor:
 def flex_documents(
     q: Tensor, k: Tensor, v: Tensor, q_starts: Tensor, k_starts: Tensor, **attrs: Any
 ) -> Tensor:
-    import torch
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-    rows = torch.arange(len(q), device=q.device)
-    item = (rows[:, None] >= q_starts[1:]).sum(1)
-    first, last = k_starts[item], k_starts[item + 1] - 1
-    if attrs["is_causal"]:
-        last = last - (q_starts[item + 1] - 1 - rows)
-
+    # It reads only the call's own tensors: on the CPU it cannot capture one that the graph makes.
     def is_seen(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
-        return (first[i] <= j) & (j <= last[i])
+        seen = j < 0
+        for item in range(len(q_starts) - 1):
+            after = q_starts[item + 1] - 1 - i
+            end = k_starts[item + 1] - after if attrs["is_causal"] else k_starts[item + 1]
+            seen = seen | ((q_starts[item] <= i) & (after >= 0) & (k_starts[item] <= j) & (j < end))
+        return seen
 
     blocks = create_block_mask(is_seen, None, None, len(q), len(k), device=q.device)
     by_head = [x.transpose(0, 1)[None] for x in (q, k, v)]
