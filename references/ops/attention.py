@@ -161,5 +161,6 @@ def _mix(weights: Ball, v: Ball, visible: Array) -> Ball:
     doubtful = (total > v.arithmetic.sum_limit / 2) | np.isnan(v.mid).any(-2, keepdims=True)
     if not doubtful.any():
         return out
-    sees_nan = (visible * 1.0) @ np.isnan(v.mid) > 0
+    # A row whose scores overflow to -inf may count as one that sees no key.
+    sees_nan = ((visible * 1.0) @ np.isnan(v.mid) > 0) & ~weights.maybe_nan[..., :1]
     return out.undecided_where(doubtful & ~sees_nan & ~weights.surely_nan[..., :1])

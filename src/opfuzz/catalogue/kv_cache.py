@@ -65,7 +65,7 @@ def _allocated(case: Case, source: Source, longest: int) -> Case:
         case.tensors[name].shape for name in ("block_table", "k_cache")
     )
     width = -(-longest // page_size)
-    lengths = rng.integers(1, longest + 1, batch)
+    lengths: Array = rng.integers(1, longest + 1, (int(batch),))
     edges = (lengths // page_size * page_size + rng.integers(0, 2, batch)).clip(1, longest)
     lengths = np.where(rng.random(batch) < 0.3, edges, lengths)
     if batch:
@@ -139,7 +139,7 @@ def _append_calls(draw: st.DrawFn, dtype: str) -> Recipe:
     def slots(source: Source, shape: Shape, dtype: str) -> Array:
         rng, count = source.rng, pages * page_size
         in_pages = (rng.permutation(pages)[:, None] * page_size + np.arange(page_size)).ravel()
-        start = choose(rng, (0, count - tokens, rng.integers(count - tokens + 1)))
+        start = choose(rng, (0, count - tokens, int(rng.integers(count - tokens + 1))))
         chosen = choose(rng, (in_pages, rng.permutation(count), np.arange(count)))
         padding = choose(rng, (np.arange(tokens) / max(tokens, 1), rng.random(tokens)))
         is_padding = padding >= choose(rng, (1, 1, 0.5, 0.5, 0.8, 0))

@@ -57,7 +57,7 @@ def _calls(draw: st.DrawFn, dtype: str) -> Recipe:
         """A prompt has a run of them, and a batch that decodes has any."""
         if source.rng.random() < 0.5:
             return indices(count)(source, shape, dtype)
-        start = choose(source.rng, (0, count - shape[0], source.rng.integers(count)))
+        start = choose(source.rng, (0, count - shape[0], int(source.rng.integers(count))))
         return cast((start + np.arange(shape[0])) % count, dtype)
 
     inputs = {

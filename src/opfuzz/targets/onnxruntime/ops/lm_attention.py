@@ -113,6 +113,7 @@ BINDINGS = [
         },
         # ONNX defines the scores and, by default, their softmax in the tensors' dtype.
         rounds_steps=True,
+        accepts={"dtype:mask": "ONNX takes a mask of any type"},
     ),
     # NumPy looks the pages up, so it would be what refuses an invalid call.
     several(

@@ -19,7 +19,11 @@ from opfuzz.targets.attention_calls import (
 )
 
 
-@binds(index_dtypes=("int64", "int32"))
+@binds(
+    index_dtypes=("int64", "int32"),
+    differentiable=False,
+    accepts={"size:sin": "each table is indexed on its own"},
+)
 def rope(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
     from torch.onnx.ops import rotary_embedding
 
@@ -115,7 +119,7 @@ def flex_documents(
         return seen
 
     blocks = create_block_mask(is_seen, None, None, len(q), len(k), device=q.device)
-    by_head = [x.transpose(0, 1)[None] for x in (q, k, v)]
+    by_head = [x[None].transpose(1, 2).contiguous() for x in (q, k, v)]
     out = flex_attention(*by_head, block_mask=blocks, scale=attrs["scale"], enable_gqa=True)
     return out[0].transpose(0, 1)
 
