@@ -48,6 +48,7 @@ def lengths_of(case: Case) -> tuple[int, int]:
     return case.tensors["q"].shape[2], case.tensors["k"].shape[2]
 
 
+NARROW_FLOATS = ("float32", *HALVES)
 HALF = only_if("half precision", lambda case: case.dtype in HALVES)
 NO_FLOAT64 = only_if("float32 or half precision", lambda case: case.dtype != "float64")
 EIGHTS = only_if("a head size that 8 divides", lambda case: dim_of(case) % 8 == 0)

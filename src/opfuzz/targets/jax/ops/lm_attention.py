@@ -14,6 +14,7 @@ from opfuzz.targets.attention_calls import (
     EIGHTS,
     FINITE_VALUES,
     HALF,
+    NARROW_FLOATS,
     NO_FLOAT64,
     NOT_EMPTY,
     SAME_OFFSETS,
@@ -209,6 +210,7 @@ BINDINGS = [
     several(
         "varlen_attention",
         {"pallas flash": Implementation(pallas_segments, _SEGMENTS)},
+        dtypes=NARROW_FLOATS,
         validates=False,
         on_gpu={"refuses": _TRITON},
     ),
@@ -220,6 +222,7 @@ BINDINGS = [
                 pallas_tpu_paged, any_of(NOT_EMPTY, _BFLOAT16, _FEW_PAGES)
             ),
         },
+        dtypes=NARROW_FLOATS,
         validates=False,
         on_gpu={
             "implementations": {

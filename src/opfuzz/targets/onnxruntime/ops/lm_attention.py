@@ -6,7 +6,15 @@ import numpy as np
 
 from opfuzz.case import Case
 from opfuzz.target import Implementation, Tensor, several
-from opfuzz.targets.attention_calls import EIGHTS, NOT_EMPTY, any_of, lengths_of, only_if, seen_keys
+from opfuzz.targets.attention_calls import (
+    EIGHTS,
+    NARROW_FLOATS,
+    NOT_EMPTY,
+    any_of,
+    lengths_of,
+    only_if,
+    seen_keys,
+)
 from opfuzz.targets.onnxruntime.graph import node
 
 
@@ -119,6 +127,7 @@ BINDINGS = [
     several(
         "paged_attention",
         {"GroupQueryAttention": Implementation(own_decoding, _OWN_DECODING)},
+        dtypes=NARROW_FLOATS,
         validates=False,
     ),
 ]

@@ -8,6 +8,7 @@ from opfuzz.targets.attention_calls import (
     EIGHTS,
     FINITE_VALUES,
     HALF,
+    NARROW_FLOATS,
     NO_FLOAT64,
     NOT_EMPTY,
     any_of,
@@ -222,6 +223,7 @@ BINDINGS: list[Binding] = [
         "varlen_attention",
         {"flex": Implementation(flex_documents, any_of(_FLEX, FINITE_VALUES))},
         targets=["torch-compile"],
+        dtypes=NARROW_FLOATS,
         validates=False,
         differentiable=False,
         on_gpu={
