@@ -156,7 +156,7 @@ class Predicate:
             "kind": failure and failure.kind,
             "message": failure.message if failure else "",
         }
-        defaults = {"inf": math.inf, "fault": None, "argument": None}
+        defaults = {"inf": math.inf, "fault": None, "argument": None, "implementation": None}
         self._names = {**defaults, **self._symptom, **self._of_case}
         self._evaluator = _Evaluator(names=self._names, functions=dict(_FUNCTIONS))
         used = _names_in(expression)
