@@ -21,6 +21,8 @@ class Convention(StrEnum):
     """Float attributes are held as float32."""
     FLOAT32_SOFTMAX = "float32 softmax"
     """float64 scores get a softmax in float32, and so only its accuracy."""
+    FLOAT32_FP8_SUMS = "float32 sums of float8"
+    """Products of float8 values are added up in float32, and not in a tensor core's 14 bits."""
     NEAREST_BY_CENTRES = "nearest by centres"
     """The nearest pixel is found from the output pixel's centre, not its corner."""
     RENORMALISED_CUBIC = "renormalised cubic"

@@ -16,7 +16,7 @@ from opfuzz.search.variants import without_traits
 from opfuzz.seeds.regressions import seed_from
 from support import ROOT, assert_passes, new_findings, run_python, search, write
 
-OP = runpy.run_path(str(ROOT / "tests/fixtures/packed_ops.py"))["INT4_MATMUL"]
+OP = runpy.run_path(str(ROOT / "tests/fixtures/packed_ops.py"))["W4_LINEAR"]
 KERNELS = ROOT / "tests/fixtures/packed_kernels.py"
 TENSORS = {
     "x": np.ones((1, 8), np.float16),
