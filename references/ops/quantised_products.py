@@ -48,7 +48,7 @@ def scaled_matmul(
     p, q = (a_scales.exact(x.mid if isinstance(x, Ball) else x) for x in (a, b))
     # Scaling first rounds the most, so its bound holds for scaling each block's sum too.
     out = (p * left[:, inner]) @ (q * right[inner])
-    exact_sums = Convention.FLOAT32_FP8_SUMS in a_scales.arithmetic.conventions and not fast_accum
+    exact_sums = Convention.FLOAT32_FP8_SUMS in a_scales.arithmetic.conventions
     if isinstance(a, Ball) and isinstance(b, Ball) and not exact_sums:
         lost = _truncation(a, b, count)
         out = out.widened(np.einsum("cmn,mc,cn->mn", lost, left.absolute, right.absolute))
@@ -116,14 +116,14 @@ def int8_matmul(x: Ball, weight: Array, scales: Ball) -> Ball:
     out = _weighted(x, levels, scales.reshape((len(levels), 1)), np.abs(levels))
     # A kernel may store the unscaled sum in the dtype of x.
     stored = float_format(x.arithmetic.dtype)
-    out = out.widened(
-        stored.roundoff * out.magnitude + stored.smallest_subnormal * scales.absolute
-    )
+    out = out.widened(stored.roundoff * out.magnitude + stored.smallest_subnormal * scales.absolute)
     overflows = x.arithmetic.rounds_steps and out.magnitude > stored.largest * scales.absolute
     return out.undecided_where(overflows)
 
 
-def _weighted(x: Ball, levels: Array, scale: Ball, apart: Array, rounds_apart: bool = False) -> Ball:
+def _weighted(
+    x: Ball, levels: Array, scale: Ball, apart: Array, rounds_apart: bool = False
+) -> Ball:
     """x @ (levels * scale).T. `apart` is the size of a level's parts, before they cancel."""
     arithmetic, stored = x.arithmetic, float_format(x.arithmetic.dtype)
     weight, parts = levels * scale.mid, apart * scale.absolute

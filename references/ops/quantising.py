@@ -98,10 +98,9 @@ def mx_quantize(x: Ball, *, dtype: str) -> AnyOf:
                 f"{size[row, block]:.9g}"
             )
         values = unpacked(stored, FP4) if dtype == FP4 else stored.astype(np.float64)
-        # The division is exact. A hair's breadth lets a tie go either way.
-        reach = blocks.rad + blocks.absolute * 2.0**-40
+        # The division is exact, so ties go to even. Only a flushed subnormal has a radius.
         low, high = (
-            _nearest(quotients(scales, blocks.mid + sign * reach), dtype).reshape(x.shape)
+            _nearest(quotients(scales, blocks.mid + sign * blocks.rad), dtype).reshape(x.shape)
             for sign in (-1, 1)
         )
         wrong = ~((low <= values) & (values <= high)) & decided.repeat(MX_BLOCK, -1)

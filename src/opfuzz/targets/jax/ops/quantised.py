@@ -5,7 +5,7 @@ import numpy as np
 from opfuzz.case import Case
 from opfuzz.core.dtypes import FLOAT8S
 from opfuzz.references.arithmetic import Convention
-from opfuzz.target import Tensor, binds
+from opfuzz.target import Implementation, Tensor, binds, several
 
 
 def _uneven_blocks(case: Case) -> str | None:
@@ -51,8 +51,34 @@ def scaled_matmul(
     return jax.lax.scaled_dot(a, b, lhs_scale=left, rhs_scale=right, preferred_element_type=to)
 
 
-@binds()
-def grouped_matmul(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+def _ragged_dot(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     import jax
 
     return jax.lax.ragged_dot(x, weights, jax.numpy.diff(offsets))
+
+
+def _megablox(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    import jax.numpy as jnp
+    from jax.experimental.pallas.ops.tpu.megablox import gmm
+
+    tiling = (min(len(x) & -len(x), 128), 128, 128)
+    return gmm(x, weights, jnp.diff(offsets), x.dtype, tiling, None, None, False, True)
+
+
+def _megablox_limits(case: Case) -> str | None:
+    x, weights, _ = case.tensors.values()
+    if case.dtype not in ("float32", "bfloat16"):
+        return "megablox takes float32 and bfloat16"
+    in_tiles = x.size and weights.size and len(x) % 8 == 0
+    return None if in_tiles else "megablox takes whole tiles of rows, of which a TPU's have 8"
+
+
+BINDINGS = [
+    several(
+        "grouped_matmul",
+        {
+            "ragged_dot": Implementation(_ragged_dot),
+            "megablox": Implementation(_megablox, _megablox_limits, share=0.5),
+        },
+    )
+]

@@ -6,7 +6,7 @@ from opfuzz.case import Case
 from opfuzz.core.dtypes import HALVES, dtype_name
 from opfuzz.core.layout import geometry
 from opfuzz.references.arithmetic import Convention
-from opfuzz.target import Tensor, binds
+from opfuzz.target import Implementation, Tensor, binds, several
 
 _INT4_GROUP_SIZES = (32, 64, 128, 256)
 
@@ -40,58 +40,17 @@ def quantize(x: Tensor, *, dtype: str, group_size: int) -> tuple[Tensor, Tensor]
 
 
 def _scheme(case: Case) -> str:
-    a, b, left, right = (values.shape for values in case.tensors.values())
+    (m, k), (_, n), left, right = (values.shape for values in case.tensors.values())
     if left == right == (1, 1):
         return "tensor"
-    if (left, right) == ((a[0], 1), (1, b[1])):
+    if (left, right) == ((m, 1), (1, n)):
         return "row"
-    by_block = left[1] * 128 >= a[1] and (left[0] == a[0] or right[1] == b[1])
-    whole = (left[0] == 1 and a[0] > 128) or (right[1] == 1 and b[1] > 128)
-    return "block" if by_block and not whole else "mixed"
+    rows, inner, columns = (-(-side // 128) for side in (m, k, n))
+    blocks = ((m, inner, columns), (m, inner, n), (rows, inner, n))
+    return "block" if (*left, right[1]) in blocks else "mixed"
 
 
-def _scaled_on_cpu(case: Case) -> str | None:
-    a, _, left, right = case.tensors.values()
-    if dtype_name(a) == "int8":
-        by_block = left.shape[1] > 1 or len(left) not in (1, len(a))
-        by_block |= right.shape[1] not in (1, case.tensors["b"].shape[1])
-        return "_int_mm has no scales by block" if by_block else None
-    by_tensor_or_row = _scheme(case) in ("tensor", "row")
-    return None if by_tensor_or_row else "_scaled_mm takes scales by tensor or by row here"
-
-
-def _scaled_on_cuda(case: Case) -> str | None:
-    a, b, left, right = case.tensors.values()
-    (m, k), n, scheme = a.shape, b.shape[1], _scheme(case)
-    strided = {_layout(case, name) for name in "ab"} - {None, "offset"}
-    if strided and (_layout(case, "a") or _layout(case, "b") != "transposed"):
-        return "cuBLAS needs an aligned, row-major a and a column-major b"
-    if dtype_name(a) == "int8":
-        fits = m > 16 and k and n and k % 8 == n % 8 == 0
-        return _scaled_on_cpu(case) if fits else "_int_mm needs 17 rows, and sides in eights"
-    return _first(
-        {
-            "_scaled_mm needs sides in multiples of 16": k % 16 or n % 16,
-            "cuBLAS has no product of two e5m2 matrices": dtype_name(b) == "float8_e5m2"
-            and dtype_name(a) == "float8_e5m2",
-            "_scaled_mm does not mix scales by tensor and by row": scheme == "mixed",
-            "cuBLAS needs aligned scales": "misaligned"
-            in (_layout(case, "a_scales"), _layout(case, "b_scales")),
-            "cuBLAS needs the scales of blocks in fours": scheme == "block"
-            and (m % 4 or ((len(left) != m or right.shape[1] != n) and len(right) % 4)),
-            "cuBLAS has no fast accumulation by block": scheme == "block"
-            and case.attrs.get("fast_accum"),
-        }
-    )
-
-
-@binds(
-    refuses=_scaled_on_cpu,
-    declines=_by_text("both should be contiguous", "must be contiguous for rowwise scaling"),
-    conventions=[Convention.FLOAT32_FP8_SUMS],
-    on_gpu={"refuses": _scaled_on_cuda, "conventions": ()},
-)
-def scaled_matmul(
+def _scaled_mm(
     a: Tensor,
     b: Tensor,
     a_scales: Tensor,
@@ -102,17 +61,95 @@ def scaled_matmul(
 ) -> Tensor:
     import torch
 
-    to = getattr(torch, out_dtype)
     if a.is_cuda:
         b = b.t().contiguous().t()
-    if a.dtype == torch.int8:
-        return (torch._int_mm(a, b) * a_scales * b_scales).to(to)
     if a.is_cuda and a_scales.shape[1] > 1:
         # Scales by row lie along the outer side in memory, and those by block along the inner.
         by_row, by_column = len(a_scales) == len(a), b_scales.shape[1] == b.shape[1]
         a_scales = a_scales.t().contiguous().t() if by_row else a_scales.contiguous()
         b_scales = b_scales.contiguous() if by_column else b_scales.t().contiguous().t()
+    to = getattr(torch, out_dtype)
     return torch._scaled_mm(a, b, a_scales, b_scales, out_dtype=to, use_fast_accum=fast_accum)
+
+
+def _int_mm(
+    a: Tensor,
+    b: Tensor,
+    a_scales: Tensor,
+    b_scales: Tensor,
+    *,
+    out_dtype: str,
+    fast_accum: bool = False,
+) -> Tensor:
+    import torch
+
+    sums = torch._int_mm(a, b.t().contiguous().t() if a.is_cuda else b)
+    return (sums * a_scales * b_scales).to(getattr(torch, out_dtype))
+
+
+def _scaled_mm_limits(case: Case) -> str | None:
+    if case.dtype == "int8":
+        return "_scaled_mm takes float8"
+    by_tensor_or_row = _scheme(case) in ("tensor", "row")
+    return None if by_tensor_or_row else "_scaled_mm takes scales by tensor or by row on the CPU"
+
+
+def _int_mm_limits(case: Case) -> str | None:
+    a, b, left, right = case.tensors.values()
+    broadcasts = left.shape in ((1, 1), (len(a), 1)) and right.shape[1] in (1, b.shape[1])
+    return None if case.dtype == "int8" and broadcasts else "_int_mm takes int8, and no blocks"
+
+
+def _cublas_layouts(case: Case) -> str | None:
+    fits = _layout(case, "a") in (None, "offset") and all(
+        _layout(case, name) != "misaligned" for name in case.tensors
+    )
+    return None if fits else "cuBLAS needs aligned tensors, and a row-major a"
+
+
+def _scaled_mm_limits_on_cuda(case: Case) -> str | None:
+    a, b, left, right = case.tensors.values()
+    (m, k), n, scheme = a.shape, b.shape[1], _scheme(case)
+    # Each run of scales along the side that is innermost in memory is a multiple of 16 bytes.
+    runs = (m if len(left) == m else len(right), n if right.shape[1] == n else len(right))
+    return _first(
+        {
+            "_scaled_mm takes float8": case.dtype == "int8",
+            "_scaled_mm needs sides in multiples of 16": k % 16 or n % 16,
+            "cuBLAS has no product of two e5m2 matrices": dtype_name(b) == "float8_e5m2",
+            "_scaled_mm does not mix scales by tensor and by row": scheme == "mixed",
+            "cuBLAS needs rows and blocks in fours, and no fast_accum, to scale by block": scheme
+            == "block"
+            and (m % 4 or any(run % 4 for run in runs) or case.attrs.get("fast_accum")),
+        }
+    )
+
+
+def _int_mm_limits_on_cuda(case: Case) -> str | None:
+    (m, k), n = case.tensors["a"].shape, case.tensors["b"].shape[1]
+    fits = m > 16 and k and n and k % 8 == n % 8 == 0
+    return _int_mm_limits(case) or (None if fits else "_int_mm needs 17 rows, and sides in eights")
+
+
+BINDINGS = [
+    several(
+        "scaled_matmul",
+        {
+            "_scaled_mm": Implementation(_scaled_mm, _scaled_mm_limits),
+            "_int_mm": Implementation(_int_mm, _int_mm_limits),
+        },
+        declines=_by_text("both should be contiguous", "must be contiguous for rowwise scaling"),
+        conventions=[Convention.FLOAT32_FP8_SUMS],
+        on_gpu={
+            "implementations": {
+                "_scaled_mm": Implementation(_scaled_mm, _scaled_mm_limits_on_cuda),
+                "_int_mm": Implementation(_int_mm, _int_mm_limits_on_cuda),
+            },
+            "refuses": _cublas_layouts,
+            "conventions": (),
+        },
+    )
+]
 
 
 def _int4_limits(columns: int) -> Callable[[Case], str | None]:
@@ -142,7 +179,9 @@ def int4_matmul(
     offsets = (8 - zeros.to(scales.dtype)) * scales
     both = torch.stack([scales.t(), offsets.t()], -1).contiguous()
     if x.is_cuda:
-        tiles = max(count for count in (1, 2, 4, 8) if count == 1 or x.shape[-1] % (16 * count) == 0)
+        tiles = max(
+            count for count in (1, 2, 4, 8) if count == 1 or x.shape[-1] % (16 * count) == 0
+        )
         high_first = (packed << 4 | packed >> 4).contiguous()
         weight = torch._convert_weight_to_int4pack(high_first, tiles)
         return torch._weight_int4pack_mm(x, weight, group_size, both)
