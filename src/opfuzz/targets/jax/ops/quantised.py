@@ -37,6 +37,7 @@ def _scaled_on_gpu(
 @binds(
     dtypes=FLOAT8S,
     refuses=_not_microscaled,
+    declines=lambda case, text: "this JAX is too old" if "attribute 'scaled_dot'" in text else None,
     accepts={"dtype": "JAX converts the operands"},
     conventions=[Convention.FLOAT32_FP8_SUMS],
     on_gpu={"function": _scaled_on_gpu, "refuses": _uneven_blocks, "conventions": ()},

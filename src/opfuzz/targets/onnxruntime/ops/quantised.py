@@ -31,7 +31,11 @@ def _odd_block(case: Case) -> str | None:
 
 
 # Weights that the model holds are packed when it loads, for kernels of their own.
-@binds(refuses=_odd_block, constants=["packed", "scales", "zeros"])
+@binds(
+    refuses=_odd_block,
+    constants=["packed", "scales", "zeros"],
+    accepts={"size:zeros": "zeros go two to a byte, so an odd number of them is padded"},
+)
 def int4_matmul(
     x: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor, *, group_size: int
 ) -> Tensor:

@@ -138,7 +138,9 @@ BINDINGS = [
             "_scaled_mm": Implementation(_scaled_mm, _scaled_mm_limits),
             "_int_mm": Implementation(_int_mm, _int_mm_limits),
         },
-        declines=_by_text("both should be contiguous", "must be contiguous for rowwise scaling"),
+        declines=_by_text(
+            "both should be contiguous", "must be contiguous for rowwise", ".stride(1) to be 1"
+        ),
         conventions=[Convention.FLOAT32_FP8_SUMS],
         on_gpu={
             "implementations": {
@@ -216,8 +218,8 @@ def _grouped_limits(case: Case) -> str | None:
     dtypes=["float32", *HALVES],
     refuses=_grouped_limits,
     declines=_by_text(
-        *("Invalid strides/sizes", "Offsets must have stride"),
-        *("aligned to 16 bytes", "16-byte-aligned"),
+        *("Offsets must have stride", "aligned to 16 bytes", "16-byte-aligned"),
+        *("Expected mat_a to be BFloat16", "Expected inputs of BF16"),  # when it is compiled
     ),
 )
 def grouped_matmul(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
