@@ -81,5 +81,3 @@ def sorted_into_tiles(x, offsets, tile=16):
 def tiled_product(x, weights, offsets):
     tiles, owners, places = sorted_into_tiles(x.float(), offsets)
     return (tiles @ weights.float()[owners]).flatten(0, 1)[places].to(x.dtype)
-
-

@@ -1,9 +1,23 @@
 """Right quantisers and products in few bits, computed as serving engines do. Any device will do."""
 
 import torch
-from quantised_parts import BYTES, FLOATS, LARGEST, block_sums, exponents_of, for_each, frozen_product, in_groups, microscaled, nibbles, ocp_exponents, tiled_product
+from quantised_parts import (
+    BYTES,
+    FLOATS,
+    LARGEST,
+    block_sums,
+    exponents_of,
+    for_each,
+    frozen_product,
+    in_groups,
+    microscaled,
+    nibbles,
+    ocp_exponents,
+    tiled_product,
+)
 
 import opfuzz
+
 
 @opfuzz.kernel("quantize", dtypes=FLOATS)
 def quantize_by_reciprocal(x, *, dtype, group_size):

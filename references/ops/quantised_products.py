@@ -45,15 +45,28 @@ def scaled_matmul(
     rows, columns = _owners("a", m, a_scales.shape[0]), _owners("b", n, b_scales.shape[1])
     left, right = a_scales[rows], b_scales[:, columns]
     inner = np.arange(k) // BLOCK * (count > 1)
-    p, q = (a_scales.exact(x.mid if isinstance(x, Ball) else x) for x in (a, b))
     # Scaling first rounds the most, so its bound holds for scaling each block's sum too.
-    out = (p * left[:, inner]) @ (q * right[inner])
+    (p, p_unit), (q, q_unit) = _in_units(a, left[:, inner]), _in_units(b, right[inner])
+    out = ((p @ q) * np.array(p_unit * q_unit)).widened(k * a_scales.arithmetic.underflow)
     exact_sums = Convention.FLOAT32_FP8_SUMS in a_scales.arithmetic.conventions
     if isinstance(a, Ball) and isinstance(b, Ball) and not exact_sums:
         lost = _truncation(a, b, count)
         out = out.widened(np.einsum("cmn,mc,cn->mn", lost, left.absolute, right.absolute))
-    out = out.undecided_where(_is_extreme(left).any(1)[:, None] | _is_extreme(right).any(0))
-    return Bounded(out, out_dtype)
+    extreme = _is_extreme(left).any(1, keepdims=True) | _is_extreme(right).any(0)
+    return Bounded(out.undecided_where(extreme), out_dtype)
+
+
+def _is_power_of_two(scales: Ball) -> Array:
+    return np.asarray(np.frexp(scales.absolute)[0] == 0.5)
+
+
+def _in_units(levels: Ball | Array, scales: Ball) -> tuple[Ball, float]:
+    """levels * scales as multiples of a unit. Powers of two keep whole numbers whole and exact."""
+    values = levels.mid if isinstance(levels, Ball) else levels
+    if not _is_power_of_two(scales).all():
+        return scales * values, 1.0
+    unit = float(scales.absolute.min(initial=1.0))
+    return scales.exact(scales.mid / unit * values), unit
 
 
 def _owners(name: str, length: int, count: int) -> Array:
@@ -129,7 +142,8 @@ def _weighted(
     weight, parts = levels * scale.mid, apart * scale.absolute
     rounding = np.abs(cast(weight, arithmetic.dtype).astype(np.float64) - weight)
     if rounds_apart:
-        rounding = stored.roundoff * (parts + np.abs(weight)) + stored.smallest_subnormal
+        each = stored.roundoff * (parts + np.abs(weight)) + stored.smallest_subnormal
+        rounding = np.where(_is_power_of_two(scale), rounding, each)
     error = np.where(np.isfinite(weight), rounding + apart * scale.rad, 0.0)
     weights = Ball(weight, error, arithmetic, limit=stored.largest)
     out = as_factor(x) @ as_factor(weights).swapaxes(0, 1)

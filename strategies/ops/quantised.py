@@ -21,7 +21,7 @@ _MOST_WEIGHTS, _MOST_PRODUCTS = 40_000, 2**20
 @st.composite
 def product_sizes(draw: st.DrawFn, inner: Sequence[int] = ()) -> Shape:
     """Rows, inner side and columns. Most are aligned, as tensor cores need them."""
-    if draw(st.sampled_from((False, False, True, False))):
+    if draw(st.sampled_from((True, False, False, False))):
         m, k, n = draw(sides(3, budget=60_000))
         if not inner:
             return m, k, n

@@ -24,7 +24,7 @@ _EXACT = sometimes_exact("x", whole=["weights"])
 
 
 def grouped_matmul(x: Ball, weights: Ball, offsets: Array) -> Ball:
-    total, sizes = x.shape[0], np.diff(offsets.astype(np.int64))
+    total, sizes = x.shape[0], offsets[1:].astype(np.int64) - offsets[:-1]
     require(offsets[0] == 0 and offsets[-1] == total, "offsets must run from 0 to the rows of x")
     require(bool((sizes >= 0).all()), "offsets must not fall")
     groups = np.arange(len(sizes)).repeat(sizes)
@@ -53,7 +53,7 @@ def _offsets(total: int) -> Fill:
 
 @st.composite
 def _calls(draw: st.DrawFn, dtype: str) -> Recipe:
-    if draw(st.sampled_from((False, False, True, False))):
+    if draw(st.sampled_from((True, False, False, False))):
         total, k, n = draw(sides(3, budget=20_000, very_long=False))
     else:
         total = draw(st.sampled_from((*TOKENS, 128, 256, 384, 0)))

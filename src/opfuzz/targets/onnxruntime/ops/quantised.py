@@ -17,8 +17,8 @@ def quantize(x: Tensor, *, dtype: str, group_size: int) -> tuple[Tensor, Tensor]
     wide = node("Cast", x, to=_ELEMENT_TYPES["float32"])
     groups = node("Reshape", node("Abs", wide), shape, allowzero=1)
     sizes = node("ReduceMax", groups, np.array([2]), keepdims=0)
-    least, largest = (np.array(value, np.float32) for value in (1e-10, largest))
-    scales = node("Div", node("Max", sizes, least), largest)
+    sizes = node("Max", sizes, np.array(1e-10, np.float32))
+    scales = node("Div", sizes, np.array(largest, np.float32))
     to = _ELEMENT_TYPES[dtype]
     values = node("QuantizeLinear", wide, scales, axis=1, block_size=group_size, output_dtype=to)
     return values, scales
