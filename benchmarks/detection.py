@@ -53,16 +53,17 @@ def with_opfuzz(target, options):
 
 def measure(target, options):
     seconds, what = with_opfuzz(target, options) if options.tool != "hypothesis" else ({}, "")
-    if options.tool != "opfuzz":
+    if options.tool != "opfuzz" and plain_hypothesis.can_draw(target):
         seconds |= plain_hypothesis.first_failures(target, options.time, options.seed)
     wrong = Path(target.source).name.startswith("wrong")
     return {"kernel": target.name, "wrong": wrong, "seconds": seconds, "opfuzz": what}
 
 
 def summary(rows):
-    for tool in rows[0]["seconds"]:
+    for tool in dict.fromkeys(tool for row in rows for tool in row["seconds"]):
+        tried = [row for row in rows if tool in row["seconds"]]
         wrong, right = (
-            [r["seconds"][tool] for r in rows if r["wrong"] == w] for w in (True, False)
+            [r["seconds"][tool] for r in tried if r["wrong"] == w] for w in (True, False)
         )
         found = [seconds for seconds in wrong if seconds is not None]
         median = f" (median {statistics.median(found):.2f} s)" if found else ""

@@ -54,11 +54,21 @@ CALLS = {
 }
 
 
+def can_draw(target):
+    """Offsets, lengths and the like would each need a strategy of their own."""
+    spec = target.spec
+    others = (
+        s.keyword != "indices" or s.distinct or s.sentinel
+        for s in (spec and spec.structures.values()) or ()
+    )
+    return not (spec and (any(others) or spec.optional or spec.prepare or spec.example))
+
+
 @st.composite
 def calls(draw, target):
     (binding,), spec = target.bindings.values(), target.spec
     if spec:
-        patterns, attrs, indices, ranges = spec.patterns, spec.attrs, spec.indices, spec.ranges
+        patterns, attrs, indices, ranges = spec.patterns, spec.attrs, spec.structures, spec.ranges
     else:
         shapes, attrs = CALLS[binding.op]
         patterns = {i: parse_pattern("", text) for i, text in enumerate(shapes)}
@@ -73,7 +83,7 @@ def calls(draw, target):
     for name, pattern in patterns.items():
         shape = pattern.shape(lengths, ())
         if name in indices:
-            elements = st.integers(0, lengths[indices[name]] - 1)
+            elements = st.integers(0, indices[name].high.value(lengths))
             tensors.append(torch.tensor(draw(hnp.arrays(np.int64, shape, elements=elements))))
         else:
             elements = st.floats(*ranges.get(name, (-LARGEST_VALUE, LARGEST_VALUE)), width=32)

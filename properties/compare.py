@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from opfuzz.bench import Bench
-from opfuzz.core.dtypes import FLOAT8S, Array, dtype_name, float_format, identical, is_float
+from opfuzz.core.dtypes import FLOAT8S, Array, cast, dtype_name, float_format, identical, is_float
 from opfuzz.findings.failure import Facts, Failure
 from opfuzz.properties.mismatch import mismatches
 from opfuzz.properties.totals import wrong_totals
@@ -61,14 +61,33 @@ def judge_tensor(
     else:
         shape, dtype = expected.shape, dtype_name(expected)
     if failure := _wrong_form(got, shape, dtype, name):
-        return [failure]
+        if failure.kind != "wrong-dtype":
+            return [failure]
+        stored = _as_stored(expected, dtype, dtype_name(got))
+        return [failure, *_judge_values(bench, got, stored, name, beside)]
+    return _judge_values(bench, got, expected, name, beside)
+
+
+def _as_stored(expected: Output, dtype: str, found: str) -> Output:
+    """Rounding into the wrong dtype is no second fault."""
+    if not (is_float(dtype) and is_float(found)):
+        return expected
+    if not isinstance(expected, Bounded):
+        return cast(expected, found)
+    coarser = max((dtype, found), key=lambda name: float_format(name).roundoff)
+    return replace(expected, dtype=coarser, exact=False)
+
+
+def _judge_values(
+    bench: Bench, got: Array, expected: Output, name: str, beside: Mapping[str, Array] | None
+) -> list[Failure]:
     with np.errstate(all="ignore"):
         if isinstance(expected, Bounded):
             return _judge_bounded(bench, got.astype(np.float64), expected, name, beside or {})
         bench.decided[name] = got.size > 0
-        if is_float(dtype):
+        if is_float(dtype_name(expected)) or is_float(dtype_name(got)):
             got, expected = got.astype(np.float64), expected.astype(np.float64)
-        return mismatches(~identical(got, expected), got, expected, np.zeros(shape), name)
+        return mismatches(~identical(got, expected), got, expected, np.zeros(got.shape), name)
 
 
 def allowed_error(expected: Bounded) -> Array:

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,20 +31,24 @@ def recipes(
     own_dtypes: Mapping[str, Sequence[str]],
     fill: Callable[[str, str, Mapping[str, int]], Fill],
     attrs: Mapping[str, Any],
-    never_empty: Collection[str] = (),
-    conditions: Sequence[Condition] = (),
+    needs: Callable[[Shape], Sequence[Condition]] = lambda leading: (),
 ) -> Recipe:
-    """`fill` gets a tensor's name, its dtype and the sides' lengths. An attr may be a strategy."""
+    """`fill` gets a tensor's name, its dtype and the sides' lengths. An attr may be a strategy.
+
+    `needs` tells, for some leading axes, what else the lengths must meet.
+    """
     has_leading = any(pattern.leading for pattern in patterns.values())
     extra = draw(st.sampled_from([1, 0, 2, 1])) if has_leading else 0
     count = extra + len(allowed)
     drawn = draw(sides(count, budget=8192 if count < 3 else 50_000))
     leading = drawn[:extra]
+    if leading and satisfy(needs(leading), allowed) is None:
+        leading = ()
     lengths = {
-        side: _allowed_near(length, allowed[side], must_fill=side in never_empty)
+        side: _allowed_near(length, allowed[side])
         for side, length in zip(allowed, drawn[extra:], strict=True)
     }
-    lengths = fitted(lengths, leading, patterns, allowed, conditions)
+    lengths = fitted(lengths, leading, patterns, allowed, needs(leading))
     inputs = {}
     for name, pattern in patterns.items():
         own = draw(st.sampled_from(own_dtypes.get(name, [dtype])))
@@ -94,9 +98,9 @@ def shortest(conditions: Sequence[Condition], allowed: Allowed) -> dict[str, int
     return lengths
 
 
-def _allowed_near(length: int, allowed: Sequence[int], *, must_fill: bool) -> int:
-    if length in allowed and (length or not must_fill):
-        return length
+def _allowed_near(length: int, allowed: Sequence[int]) -> int:
+    if length in allowed or allowed[-1] == 0:
+        return min(length, allowed[-1])
     positive = allowed[1:] if allowed[0] == 0 else allowed
     if isinstance(positive, range) and 12 < length <= positive[-1]:
         return positive[bisect.bisect_left(positive, length)]
@@ -107,7 +111,7 @@ def _allowed_near(length: int, allowed: Sequence[int], *, must_fill: bool) -> in
 
 
 def _at_most(length: int, allowed: Sequence[int]) -> int:
-    positive = allowed[1:] if allowed[0] == 0 else allowed
+    positive = allowed[1:] if allowed[0] == 0 < allowed[-1] else allowed
     return positive[max(bisect.bisect_right(positive, length) - 1, 0)]
 
 

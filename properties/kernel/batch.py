@@ -84,8 +84,8 @@ def _separable(whole: Expected, part: Expected, picks: list[int], axis: int) -> 
 def _regroup(bench: Bench, case: Case) -> tuple[Case, list[int], int]:
     """The other call, which of the original items it holds, and their axis in the outputs."""
     require(_REGROUP.of(case) in [*_REGROUPINGS], "its plan names no regrouping")
-    items = bench.kernel_op.items(case)
-    if items is None or (count := items.count(case)) == 0:
+    items = bench.kernel_op.items(drawn := bench.op.drawn(case))
+    if items is None or (count := items.count(drawn)) == 0:
         raise Unsupported("the call has no separate items")
     picks = {
         "last": [count - 1],
@@ -93,14 +93,14 @@ def _regroup(bench: Bench, case: Case) -> tuple[Case, list[int], int]:
         "reversed": list(reversed(range(count))),
         "doubled": list(range(count)) * 2,
     }[_REGROUP.of(case)]
-    regrouped, rows = items.picked(case, picks)
+    regrouped, rows = items.picked(drawn, picks)
     if not rows:
         raise Unsupported("the items that were picked are empty")
-    return regrouped, rows, items.output_axis
+    return bench.op.prepared(regrouped), rows, items.output_axis
 
 
 def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
-    if bench.kernel_op.items(case) is None:
+    if bench.kernel_op.items(bench.op.drawn(case)) is None:
         return None
     # Each new batch size costs a compiled target a compilation.
     options = ("last", "first", "reversed") if bench.target.slow else tuple(_REGROUPINGS)

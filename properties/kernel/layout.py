@@ -2,6 +2,7 @@
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
+from opfuzz.core.errors import InvalidCall
 from opfuzz.op import Op
 from opfuzz.properties.base import Property
 from opfuzz.properties.declared import mutated_tensors
@@ -21,7 +22,13 @@ def why_contiguous_only(op: Op, target: Target) -> str | None:
 
 def with_drawn_layouts(bench: Bench, case: Case, rng: Generator) -> Case | None:
     # Writing to elements that share memory has no right answer.
-    return strided(case, rng, fixed=tuple(mutated_tensors(bench, case)))
+    laid_out = strided(case, rng, fixed=tuple(mutated_tensors(bench, case)))
+    if laid_out and any(layout.kind == "broadcast" for layout in laid_out.layouts.values()):
+        try:
+            bench.kernel_op.check_rules(laid_out)
+        except InvalidCall:  # it repeats values, which offsets and the like cannot take
+            return strided(case, rng, fixed=tuple(case.tensors))
+    return laid_out
 
 
 # The reference knows nothing of layouts, so its answer is the contiguous one.

@@ -80,8 +80,8 @@ def _rounds_partial_sums(bench: Bench, case: Case, mesh: Mesh, specs: Mapping[st
     """XLA adds the devices' parts of a contraction in its result's dtype, which no kernel chose."""
     if case.dtype not in HALVES:
         return False
-    items = bench.kernel_op.items(case)
-    batched = {n: axis % case.tensors[n].ndim for n, axis in items.inputs.items()} if items else {}
+    axes = items.inputs if (items := bench.kernel_op.items(case)) else {}
+    batched = {n: axes[n] % values.ndim for n, values in case.tensors.items() if n in axes}
     return any(side != batched.get(n) for n, s in specs.items() for side in _split_sides(mesh, s))
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -77,7 +78,7 @@ def _items(bench: Bench, case: Case, setup: Setup) -> list[tuple[Case, Expected]
         ]
     items: list[tuple[Case, Expected]] = []
     for index in range(setup.items):
-        item = edited(case, rolled(case, index))
+        item = bench.op.changed(case, partial(edited, edits=rolled(bench.op.drawn(case), index)))
         try:
             expected = bench.expect(item)
             right = not any(judge(main, main.run(item), expected) for main in benches)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case
@@ -66,7 +67,7 @@ def soak_script(bench: Bench, case: Case, failure: Failure) -> str | None:
         return None
     calls = "".join(
         f"    ([{', '.join(map(array_literal, call.tensors.values()))}], {dict(call.attrs)!r}),\n"
-        for call in (edited(case, edits) for edits in history.calls)
+        for call in (bench.op.changed(case, partial(edited, edits=e)) for e in history.calls)
     )
     body = _STEPS.format(calls=calls, order=list(history.order))
     last, position = facts.get("step", 1), failure.output_position

@@ -30,7 +30,10 @@ _STALLS = ("hang", "out-of-memory")
 def long_run_stays_right(bench: Bench, case: Case) -> list[Failure]:
     history = History.of(case.plan)
     plain = replace(case, plan={k: v for k, v in case.plan.items() if k not in history.as_plan()})
-    calls = {call: edited(plain, history.calls[call]) for call in set(history.order)}
+    calls = {
+        call: bench.op.changed(plain, partial(edited, edits=history.calls[call]))
+        for call in set(history.order)
+    }
     steps, skipped = Steps(bench, history.trains), set[int]()
     for call in calls.values():
         steps.of(call)  # an invalid one is refused before any work
@@ -127,7 +130,7 @@ def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
         for _ in range(6 if len(found) < wanted else 0):
             edits = draw_edits(case, sides, sort, rng)
             try:
-                other = edited(case, edits)
+                other = bench.op.changed(case, partial(edited, edits=edits))
                 if _fingerprint(other) in found or other.elements > 2 * case.elements + 4000:
                     continue
                 bench.expect(other)

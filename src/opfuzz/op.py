@@ -49,12 +49,17 @@ class Items:
             return len(case.tensors[starts]) - 1
         return next((case.tensors[name].shape[axis] for name, axis in self.inputs.items()), 0)
 
-    def picked(self, case: Case, picks: list[int]) -> tuple[Case, list[int]]:
-        """The call of these items, and where they lie along the whole call's `output_axis`."""
+    def picked(
+        self, case: Case, picks: list[int], longest: int | None = None
+    ) -> tuple[Case, list[int]]:
+        """The call of these items, and where they lie along the whole call's `output_axis`.
+
+        A run is cut to the `longest`.
+        """
         rows, taken = dict.fromkeys(self.inputs, picks), {}
         for name, starts in self.offsets.items():
             ends = case.tensors[starts]
-            runs = [range(ends[pick], ends[pick + 1]) for pick in picks]
+            runs = [range(ends[pick], ends[pick + 1])[:longest] for pick in picks]
             rows[name] = [row for run in runs for row in run]
             taken[starts] = np.cumsum([0, *map(len, runs)]).astype(ends.dtype)
         for name in self.inputs.keys() & case.tensors.keys():
@@ -133,6 +138,18 @@ class Op:
     """Files to save beside a finding, by suffix."""
     validate: Callable[[Case], object] = lambda case: None
     """Raises InvalidCall for a case that breaks a rule which no reference states."""
+
+    def prepared(self, case: Case) -> Case:
+        """For an op whose arguments are computed from drawn ones: the call that those give."""
+        return case
+
+    def drawn(self, case: Case) -> Case:
+        """The case that `prepared` made this one from. Only that can be changed freely."""
+        return case
+
+    def changed(self, case: Case, change: Callable[[Case], Case]) -> Case:
+        new = change(drawn := self.drawn(case))
+        return case if new is drawn else self.prepared(new)
 
     @cached_property
     def own_dtypes(self) -> Mapping[str, Sequence[str]]:
@@ -228,6 +245,10 @@ class KernelOp(Op):
             self._signature.bind(*case.positions, **case.attrs)
         except TypeError as error:
             require(False, f"{error}; {self.name} takes ({', '.join(self._signature.parameters)})")
+
+    def from_outside(self, case: Case) -> Case:
+        """The case for a call that a user has made."""
+        return self.with_absent(case)
 
     def with_absent(self, case: Case) -> Case:
         """With None for the optional tensors that a case from outside lacks."""

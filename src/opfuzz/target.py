@@ -209,6 +209,8 @@ class Target:
     """Makes the op that it binds, where that op is in no catalogue."""
     spec: object = None
     """What that op is made from, for routines that run in a worker."""
+    before_import: Callable[[], None] | None = None
+    """What a worker runs before it imports `source`."""
     opens: "Mapping[str, Callable[[str], Op]]" = field(default_factory=dict)
     """By a model file's suffix: from its path to the op that runs that model."""
     tuning: Tuning | None = None

@@ -42,6 +42,7 @@ def _in_brief(results: Results) -> Iterator[Iterable[str]]:
     for title, lines in (("Tested:", _tested(results)), ("Not tested:", _not_tested(results))):
         yield [title, *body] if (body := [f"  {line}" for line in lines]) else []
     doubts = [*coverage.warnings(results), *coverage.remarks(results, Remark.unjudged)]
+    doubts += coverage.remarks(results, Remark.inferred)
     doubts += [f"note: {note}" for note in results.notes if "no longer reproduces" not in note]
     yield [line for text in doubts for line in _WRAPPER.wrap(text)]
     report = shlex.join(["opfuzz", "report", short_path(results.settings.out)])

@@ -36,5 +36,6 @@ class Remark(Tally):
 
     group = "remark"
     unjudged = "had nothing to compare with in"
+    inferred = "example= gave"
     what: str
     subject: str = ""

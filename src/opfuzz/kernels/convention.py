@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from opfuzz.core.errors import OpfuzzError
 from opfuzz.repro.source import source_of
 from opfuzz.target import signature_of
@@ -38,6 +40,26 @@ def positional_names(function: Any) -> list[str]:
     signature = signature_of(plain_function(function))
     named = signature.parameters.values() if signature else ()
     return [p.name for p in named if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def takes_any_number(function: Any) -> bool:
+    signature = signature_of(plain_function(function))
+    return not signature or any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values())
+
+
+def names_taken(function: Any, names: Sequence[str]) -> list[str]:
+    """Those of the keywords that it has a parameter for."""
+    signature = signature_of(function)
+    if not signature or any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+        return list(names)
+    return [name for name in names if name in signature.parameters]
+
+
+def is_attribute(value: object) -> bool:
+    """Whether a case file can hold it."""
+    if isinstance(value, list | tuple):
+        return all(map(is_attribute, value))
+    return isinstance(value, bool | int | float | str | np.bool_ | np.number | None)
 
 
 def check_call(role: str, function: Any, count: int, keywords: Collection[str], why: str) -> None:
@@ -80,7 +102,8 @@ def adapted(
                 given[name] = writable(given[name])
         by_name = {name: given[name] for name in names[positional:]}
         result = function(*list(given.values())[:positional], **by_name, **attrs)
-        return tuple(given[name] for name in written) if result is None and written else result
+        outputs = tuple(given[name] for name in written if given[name] is not None)
+        return outputs if result is None and outputs else result
 
     return call
 

@@ -10,13 +10,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opfuzz.case import Case
-from opfuzz.core.dtypes import check_dtype, dtype_name, is_float
+from opfuzz.core.dtypes import dtype_name, is_float
 from opfuzz.core.errors import OpfuzzError
-from opfuzz.core.shapes import Pattern, parse_pattern
-from opfuzz.kernels import convention, modules, spec
+from opfuzz.kernels import convention, modules
+from opfuzz.kernels.description import (
+    Description,
+    Subject,
+    check_keys,
+    dtype_names,
+    listed,
+    spec_of,
+)
+from opfuzz.kernels.example import Example
 from opfuzz.kernels.frameworks import base_target
+from opfuzz.kernels.spec import Spec
 from opfuzz.registry import built_in_targets, register
-from opfuzz.target import COTANGENTS, Binding, Function
+from opfuzz.target import COTANGENTS, Binding, Function, Target
 from opfuzz.variables import share_gpus
 
 if TYPE_CHECKING:
@@ -29,15 +38,22 @@ def kernel(
     name: str | None = None,
     reference: Callable[..., Any] | None = None,
     shapes: Mapping[str, str] | None = None,
+    example: Any = None,
     limits: Mapping[str, Any] | None = None,
     multiples: Mapping[str, int] | None = None,
     input_dtypes: Mapping[str, Any] | None = None,
-    ranges: Mapping[str, tuple[float, float]] | None = None,
-    indices: Mapping[str, str] | None = None,
+    output_dtypes: Any = (),
+    ranges: Mapping[str, tuple[float | str, float | str]] | None = None,
+    indices: Mapping[str, str | int] | None = None,
+    offsets: Mapping[str, str | int] | None = None,
+    distinct: str | Sequence[str] = (),
+    sentinels: Mapping[str, str | int] | None = None,
+    optional: str | Sequence[str] = (),
+    prepare: Callable[..., Mapping[str, Any]] | None = None,
     attrs: Mapping[str, Any] | None = None,
     out: str | Sequence[str] = (),
-    framework: str = "torch",
-    dtypes: Any = ("float32",),
+    framework: str | None = None,
+    dtypes: Any = None,
     index_dtypes: Any = ("int64",),
     device: str | None = None,
     differentiable: bool | str | Sequence[str] | None = None,
@@ -56,23 +72,46 @@ def kernel(
 ) -> Callable[[Function], Function]:
     """Make a function a target, under its own name. docs/kernels.md describes each keyword."""
     if not (isinstance(op, str) and reference is None) and not (
-        op is None and reference is not None and shapes
+        op is None and reference is not None and (shapes or example is not None)
     ):
-        raise OpfuzzError("opfuzz.kernel takes an op's name, or else reference= and shapes=")
-    if op and any((shapes, limits, multiples, input_dtypes, ranges, indices, attrs, out)):
+        raise OpfuzzError(
+            "opfuzz.kernel takes an op's name, or else reference= and shapes= or example="
+        )
+    if shapes and example is not None:
+        raise OpfuzzError("example= stands in the place of shapes=, so give only one of them")
+    described = Description.of(
+        shapes=shapes,
+        limits=limits,
+        multiples=multiples,
+        input_dtypes=input_dtypes,
+        output_dtypes=output_dtypes or None,
+        ranges=ranges,
+        indices=indices,
+        offsets=offsets,
+        distinct=distinct or None,
+        sentinels=sentinels,
+        optional=optional or None,
+        prepare=prepare,
+        attrs=attrs,
+        out=out or None,
+    )
+    if op and (described != Description() or example is not None):
         raise OpfuzzError(
             f"{op} draws its own calls, which where= can narrow; the rest is for reference="
         )
+    tested = [] if dtypes is None else dtype_names(dtypes)
+    call = None if example is None else Example(example, tested)
+    framework = framework or (call.framework if call else "torch")
+    own_dtypes = call.dtypes if call else tested or ["float32"]
     share_gpus()
     base, caller = base_target(framework), sys._getframe(1)
     source, file_globals = caller.f_code.co_filename, caller.f_globals
-    own_dtypes, outputs = _dtype_names(dtypes), _listed(out)
-    own_index_dtypes = _dtype_names(index_dtypes)
+    own_index_dtypes = dtype_names(index_dtypes)
     if not all("int" in dtype for dtype in own_index_dtypes):
         raise OpfuzzError(f"index_dtypes= takes integer dtypes, not {', '.join(own_index_dtypes)}")
     if reference and own_index_dtypes != ["int64"]:
         raise OpfuzzError("index_dtypes= is for a catalogue op; with reference=, use input_dtypes=")
-    written = [*_listed(mutates), *outputs]
+    written = [*listed(mutates), *described.out]
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"\w[\w.+-]*", name)):
         raise OpfuzzError(f"name= takes letters, digits and any of _ . + -, not {name!r}")
     if isinstance(differentiable, str):
@@ -89,63 +128,36 @@ def kernel(
         except Exception as error:
             raise OpfuzzError(f"the where= of a kernel in {source} raised {error!r}") from error
 
-    def own_spec(
-        label: str, parts: modules.AsFunctions, patterns: dict[str, Pattern], is_same: bool
-    ) -> spec.Spec:
-        tensors, keywords, reference = list(patterns), list(parts.attrs), parts.reference
-        lengths = spec.allowed_lengths(patterns, limits or {}, multiples or {})
-        wanted = [] if isinstance(differentiable, bool | None) else _listed(differentiable)
-        spec.check_keys(
-            "tensor", [*(input_dtypes or {}), *(ranges or {}), *(indices or {}), *wanted], tensors
-        )
-        spec.check_keys("side", (indices or {}).values(), list(lengths))
-        spec.check_ranges(ranges or {})
-        index_dtype = ["int32" if framework == "jax" else "int64"]
-        fixed = dict.fromkeys(indices or {}, index_dtype)
-        fixed |= {tensor: _dtype_names(names) for tensor, names in (input_dtypes or {}).items()}
-        spec.check_indices(indices or {}, fixed)
-        own = convention.parameter_names(reference)
-        given = [tensor for tensor in tensors if tensor not in outputs or tensor in own]
-        _check_fit("reference", reference, given, keywords)
-        in_place = [tensor for tensor in written if tensor in given]
-        return spec.Spec(
-            name=label,
-            is_own_reference=is_same,
-            reference=convention.callable_by_position(reference, given, in_place)[0],
-            reference_name=convention.name_of(reference),
-            reference_inputs=given,
-            patterns=patterns,
-            lengths=lengths,
-            dtypes=own_dtypes,
-            input_dtypes=fixed,
-            ranges=ranges or {},
-            indices=indices or {},
-            attrs=parts.attrs,
-            differentiable=[tensor for tensor in given if tensor not in (*outputs, *parts.frozen)],
-            slots=parts.slots,
-            returned=parts.returned,
-        )
-
     def decorate(given: Function) -> Function:
         function: Any = given
         label = name or convention.name_of(function)
         if label in built_in_targets():
             raise OpfuzzError(f"a kernel cannot take the name of the target {label}")
-        described, tensors = None, convention.positional_names(function)
+        spec, tensors = None, convention.positional_names(function)
         gradients, from_module, imports = differentiable or False, "", []
-        if reference is not None and shapes:
-            parts = modules.as_functions(function, reference, shapes, attrs or {})
+        if reference is not None:
+            truth, said, first = reference, described, described
+            if call:
+                arguments, truth = call.bound(function, reference, described.out)
+                said, first = call.descriptions(arguments, described)
+            parts = modules.as_functions(function, truth, said.shapes, said.attrs)
             function, from_module, imports = parts.kernel, parts.script, parts.imports
             gradients = parts.trains if differentiable is None else differentiable
-            patterns = _patterns(function, parts.shapes)
-            tensors = list(patterns)
-            _check_fit("kernel", function, tensors, list(parts.attrs))
-            is_same = convention.is_same_function(given, reference)
-            described = own_spec(label, parts, patterns, is_same)
-        spec.check_keys("tensor", outputs, tensors)
-        spec.check_keys("tensor", written, [*tensors, COTANGENTS])
-        arguments = [tensor for tensor in written if tensor in tensors]
-        called, adapter = convention.callable_by_position(function, tensors, arguments)
+            subject = Subject(
+                name=label,
+                parts=parts,
+                is_own_reference=convention.is_same_function(given, reference),
+                framework=framework,
+                dtypes=own_dtypes,
+                written=written,
+            )
+            spec = replace(spec_of(subject, first), example=arguments if call else {})
+            tensors = list(spec.patterns)
+            check_keys("tensor", [] if isinstance(gradients, bool) else gradients, tensors)
+        check_keys("tensor", described.out, tensors)
+        check_keys("tensor", written, [*tensors, COTANGENTS])
+        in_place = [tensor for tensor in written if tensor in tensors]
+        called, adapter = convention.callable_by_position(function, tensors, in_place)
         binding = Binding(
             op=op or label,
             function=called,
@@ -167,7 +179,7 @@ def kernel(
             name=label,
             ops=[binding],
             script=f"{from_module}{adapter}{base.script}",
-            device=device,
+            device=device or (call.device if call else None),
             preload=[
                 *base.preload,
                 __name__,
@@ -177,21 +189,23 @@ def kernel(
             timeout=timeout or base.timeout,
             flushes=base.flushes if flushes is None else flushes,
             source=source,
-            own_op=partial(_own_op, described) if described else None,
-            spec=described,
+            spec=spec,
             is_kernel=True,
         )
+        if spec:
+            target = replace(target, own_op=partial(_own_op, target, spec, subject, said))
         register(target)
         return given
 
     return decorate
 
 
-def _own_op(described: spec.Spec) -> "Op":
+def _own_op(target: Target, spec: Spec, subject: Subject, said: Description) -> "Op":
     # Workers import the user's file too, and should not pay for Hypothesis and the references.
+    from opfuzz.kernels.inference import inferred_spec
     from opfuzz.kernels.own_op import own_op
 
-    return own_op(described)
+    return own_op(inferred_spec(target, subject, said) if spec.example else spec)
 
 
 def _preload(file_globals: Mapping[str, Any], framework: str, differentiable: object) -> list[str]:
@@ -199,37 +213,3 @@ def _preload(file_globals: Mapping[str, Any], framework: str, differentiable: ob
     if framework == "torch" and differentiable:
         return ["torch.fx.experimental.symbolic_shapes"]
     return ["torch"] if "torch" in file_globals else []
-
-
-def _listed(names: Any) -> list[Any]:
-    return list(names) if isinstance(names, list | tuple | set) else [names]
-
-
-def _dtype_names(dtypes: Any) -> list[str]:
-    """Names, from names or from any framework's dtype objects."""
-    texts = [str(getattr(d, "name", getattr(d, "__name__", d))) for d in _listed(dtypes)]
-    names = [text.rpartition(".")[2] for text in texts]
-    if not names:
-        raise OpfuzzError("a list of dtypes is empty")
-    for name in names:
-        check_dtype(name)
-    return names
-
-
-def _patterns(function: Callable[..., Any], shapes: Mapping[str, str]) -> dict[str, Pattern]:
-    """In the order of the function's parameters, which `shapes` must name."""
-    parameters = convention.parameter_names(function)
-    unknown = [name for name in shapes if name not in parameters]
-    if unknown and convention.positional_names(function):
-        raise OpfuzzError(
-            f"shapes= names {unknown[0]!r}, but the kernel {convention.name_of(function)} "
-            f"takes ({', '.join(parameters)})"
-        )
-    order = [name for name in dict.fromkeys((*parameters, *shapes)) if name in shapes]
-    return {name: parse_pattern(name, shapes[name]) for name in order}
-
-
-def _check_fit(role: str, function: Any, tensors: list[str], attrs: list[str]) -> None:
-    count = convention.positional_count(function, tensors)
-    why = f"does not fit shapes= and attrs=, which give it ({', '.join([*tensors, *attrs])})"
-    convention.check_call(role, function, count, [*tensors[count:], *attrs], why)

@@ -33,10 +33,10 @@ def look_inside(
     spec = runtime.target.spec
     assert isinstance(spec, Spec)
     reference = Reference(runtime, case, wanted)
-    case = Case(case.op, {name: case.tensors[name] for name in spec.reference_inputs}, case.attrs)
+    case = spec.for_reference(case, case.tensors)
     given = named_arrays(case, cotangents)
     arrays = in_float64(given)
-    key = repr((case.attrs, wanted, [(v.shape, dtype_name(v)) for v in given.values()]))
+    key = repr((case.attrs, wanted, [(n, v.shape, dtype_name(v)) for n, v in given.items()]))
     runtime, computing = runtime.for_reference(spec.reference), Arithmetic(**arithmetic)
     positions = [list(case.tensors).index(name) for name in wanted]
     wide = case.with_tensors(**{name: arrays[name] for name in case.tensors})

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opfuzz.case import Case
+from opfuzz.case import ABSENT, Case
 from opfuzz.core.dtypes import Array, cast, dtype_name, is_float
 from opfuzz.core.errors import OpfuzzError
 from opfuzz.kernels.spec import Spec
@@ -25,12 +25,13 @@ class Reference:
         spec = runtime.target.spec
         assert isinstance(spec, Spec)
         self._runtime, self._case = runtime.for_reference(spec.reference), case
-        self._names = list(spec.reference_inputs)
+        self._spec = spec
+        self._names = [name for name in spec.reference_inputs if name not in ABSENT.of(case)]
         self._positions = [self._names.index(name) for name in wanted]
 
     def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
         runtime = self._runtime
-        case = Case(self._case.op, {name: arrays[name] for name in self._names}, self._case.attrs)
+        case = self._spec.for_reference(self._case, arrays)
         wide = any(values.dtype == np.float64 for values in case.tensors.values())
         with runtime.promoted() if wide else contextlib.nullcontext():
             if not self._positions:

@@ -55,7 +55,7 @@ class OwnBounds:
         self._call = {"case": case, "wanted": names, "cotangents": cotangents}
         dtypes = [dtype_name(values) for values in case.tensors.values()]
         self._arithmetic = bench.arithmetic(_working_dtype(dtypes))
-        key = (*dtypes, repr(case.attrs))
+        key = (*case.tensors, *dtypes, repr(case.attrs))
         seen = self._ask(truth_of, narrow=not names and key not in output_dtypes)
         self._truth: list[Array] = seen["truth"]
         if names:
@@ -66,11 +66,28 @@ class OwnBounds:
                 _accepted_dtypes(dtype_name(truth), native[index : index + 1], dtypes)
                 for index, truth in enumerate(self._truth)
             ]
-        given = (name for name in spec.reference_inputs if is_float(dtype_name(case.tensors[name])))
-        self._floats = {name: case.tensors[name].astype(np.float64) for name in given}
+            self._declare_dtypes()
+        given = spec.for_reference(case, case.tensors).tensors
+        self._floats = {
+            n: v.astype(np.float64) for n, v in given.items() if is_float(dtype_name(v))
+        }
         self._around = self._circumstances(cotangents)
         self._looks: dict[Arithmetic, tuple[object, list[Bounded] | None]] = {}
         self._measurements: dict[tuple[Arithmetic, int], list[Bounded]] = {}
+
+    def _declare_dtypes(self) -> None:
+        spec, count = self._spec, len(self._truth)
+        # A module's buffers follow its outputs in training mode.
+        if spec.output_dtypes and len(spec.output_dtypes) not in (
+            count,
+            count - len(spec.returned),
+        ):
+            raise BadReference(
+                f"the output_dtypes= of {spec.name} must have one entry for each output, and the "
+                f"reference returned {count}"
+            )
+        for index, dtype in enumerate(spec.output_dtypes):
+            self._accepted[index] = [dtype] if dtype else self._accepted[index]
 
     def outputs(self) -> list[Bounded]:
         with np.errstate(all="ignore"):
@@ -196,6 +213,8 @@ class OwnBounds:
         too_large = failure.kind == "out-of-memory" or "allocate" in failure.message
         if case.elements > 1000 and (too_large or failure.kind == "hang"):
             return Unsupported("the reference is too slow or too large at this size")
+        if spec.inferred and not self._names:
+            return Unsupported("the reference refuses them, which example= could not foresee")
         what = "be differentiated" if self._names else "run"
         lines = [
             f"the reference {spec.reference_name} of {spec.name} could not {what} in float64, "

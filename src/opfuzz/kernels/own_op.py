@@ -1,25 +1,27 @@
 """An op whose truth is the user's own function."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
-import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from opfuzz.bench import Bench, OpWithWorker
-from opfuzz.case import Case
+from opfuzz.case import ABSENT, EARLIER, Case
 from opfuzz.core.dtypes import Array
-from opfuzz.core.errors import BadReference, require
-from opfuzz.core.shapes import axes_of, solve
+from opfuzz.core.errors import BadReference, InvalidCall, Unsupported, require
+from opfuzz.core.tallies import Remark
 from opfuzz.kernels import calls
+from opfuzz.kernels.items import items_of
 from opfuzz.kernels.own_bounds import OwnBounds
+from opfuzz.kernels.preparation import Preparation, stamped, unstamped
+from opfuzz.kernels.smaller import smaller
 from opfuzz.kernels.spec import Spec
-from opfuzz.op import Items, no_items
+from opfuzz.op import no_items
 from opfuzz.references.expected import Bounded
-from opfuzz.strategies import from_shapes
-from opfuzz.strategies.invalid import Break, wrong_size
-from opfuzz.strategies.values import Generator, choose
+from opfuzz.strategies.invalid import Break
+from opfuzz.strategies.values import Generator
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,7 +30,53 @@ class OwnOp(OpWithWorker):
     output_dtypes: dict[object, list[str] | None] = field(default_factory=dict)
     """What the reference returns, by the inputs' dtypes. None if it cannot run in them."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.spec.prepare:
+            checked = [replace(each, apply=partial(self._broken, each)) for each in self.breaks]
+            object.__setattr__(self, "breaks", checked)
+
+    def _broken(self, way: Break, case: Case, rng: Generator) -> Case | None:
+        """The rules are those of drawn calls, and can only judge a prepared one that meets them."""
+        try:
+            super().check_rules(case)
+        except InvalidCall:
+            return None
+        return way.apply(unstamped(case), rng)
+
+    @cached_property
+    def _preparation(self) -> Preparation:
+        return Preparation(self.spec, super().check_rules)
+
+    def drawn(self, case: Case) -> Case:
+        if not self.spec.prepare:
+            return case
+        if earlier := EARLIER.of(case):
+            case = EARLIER.set(case, self.drawn(earlier))
+        with suppress(InvalidCall, Unsupported, BadReference):
+            return self._preparation.origin(case)
+        return unstamped(case)
+
+    def prepared(self, case: Case) -> Case:
+        if not self.spec.prepare:
+            return case
+        if earlier := EARLIER.of(case):
+            case = EARLIER.set(case, self.prepared(earlier))
+        return self._preparation.prepared(case)
+
+    def check_rules(self, case: Case) -> None:
+        if self.spec.prepare:
+            self._preparation.origin(case)
+        else:
+            super().check_rules(case)
+
+    def from_outside(self, case: Case) -> Case:
+        """Its arguments are those of a real call, so they count as prepared."""
+        case = self.with_absent(case)
+        return stamped(case, {}) if self.spec.prepare else case
+
     def check_signature(self, case: Case) -> None:
+        require(ABSENT.of(case) == self._absent(case), "its plan must name the absent tensors")
         require(
             set(case.attrs) == set(self.spec.attrs), f"the attributes are {list(self.spec.attrs)}"
         )
@@ -50,57 +98,31 @@ class OwnOp(OpWithWorker):
         if not names:  # gradients are asked for after the outputs
             self.check_rules(case)
             bench.admit(case)
+            if self.spec.inferred:
+                bench.count(Remark(Remark.inferred, self.spec.inferred))
         return OwnBounds(self.spec, bench, case, self.output_dtypes, names, cotangents).outputs()
 
 
-def _bad_index(name: str) -> Break:
-    def apply(case: Case, rng: Generator) -> Case:
-        values = case.tensors[name].copy()
-        values.flat[rng.integers(values.size)] = np.iinfo(values.dtype).max // choose(rng, (1, 2))
-        return case.with_tensors(**{name: values})
-
-    return Break("index", name, apply)
-
-
 def own_op(spec: Spec) -> OwnOp:
-    axes, first = axes_of(spec.patterns), next(iter(spec.patterns.values()))
-    leading = {name: 0 for name, pattern in spec.patterns.items() if pattern.leading}
-    outer = axes.get(first.terms[0].side or "") if first.terms else None
-
-    def items(case: Case) -> Items | None:
-        chosen = leading if solve(spec.patterns, case.tensors)[1] else outer
-        return Items(chosen) if chosen else None
-
-    return OwnOp(
+    op: OwnOp = OwnOp(
         name=spec.name,
         spec=spec,
         shapes={name: str(pattern) for name, pattern in spec.patterns.items()},
-        recipes=partial(
-            from_shapes.recipes,
-            op=spec.name,
-            patterns=spec.patterns,
-            allowed=spec.lengths,
-            own_dtypes=spec.input_dtypes,
-            fill=partial(calls.fill_of, spec),
-            attrs=spec.attrs,
-            never_empty=spec.indices.values(),
-        ),
+        recipes=lambda dtype: calls.recipes(spec, dtype, op.prepared),
         reference=spec.reference,
         dtypes=spec.dtypes,
         input_dtypes=spec.input_dtypes,
+        optional_tensors=spec.optional,
         validate=spec.validate,
-        smaller=partial(calls.smaller, spec),
+        smaller=partial(smaller, spec),
         simplifies_attrs=False,  # only the user's strategies know what is valid
         attr_strategies={n: v for n, v in spec.attrs.items() if isinstance(v, SearchStrategy)},
-        breaks=[
-            # A user's kernel may take a side's length from any tensor, so the first is broken too.
-            *(wrong_size(*next(iter(side.items()))) for side in axes.values() if len(side) > 1),
-            *map(_bad_index, spec.indices),
-        ],
+        breaks=list(calls.breaks(spec)),
         differentiable=spec.differentiable,
         render=lambda case: (
             [f"in training mode, the last outputs are these buffers: {', '.join(spec.returned)}"]
             * bool(spec.returned and case.attrs.get("training"))
         ),
-        items=items if leading or outer else no_items,
+        items=partial(items_of, spec) if items_of(spec) else no_items,
     )
+    return op

@@ -27,8 +27,8 @@ def paired(
         some = list(islice(candidates, _MOST_TRIED))
         for index in map(int, rng.permutation(len(some))):
             with suppress(InvalidCall, Unsupported):
-                bench.kernel_op.check_valid(some[index])
-                bench.admit(some[index])
+                bench.kernel_op.check_valid(call := bench.op.prepared(some[index]))
+                bench.admit(call)
                 return some[index]
         return otherwise
 

@@ -31,7 +31,7 @@ class Form:
 
     def with_tensors(self, case: Case) -> Case:
         for name in self._absent:
-            case = case.without(name)
+            case = self._bench.op.prepared(self._bench.op.drawn(case).without(name))
         for name in self._bench.op.indices_in(case):
             values = case.tensors[name]
             # The narrowest dtype puts the indices near the end of its range.

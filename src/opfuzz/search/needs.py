@@ -74,7 +74,7 @@ class Needs:
 
 def with_other_values(op: KernelOp, case: Case, *, finite: bool = False) -> Iterator[Case]:
     """Ordinary ones, in the tensors that may hold any. NaN and infinity stay, unless `finite`."""
-    rng = np.random.default_rng(0)
+    rng, case = np.random.default_rng(0), op.drawn(case)
     names = op.differentiable or list(case.tensors)[:1]
     free = {name: values for name, values in case.tensors.items() if name in names}
     for _ in range(_OTHER_VALUES):
@@ -84,4 +84,4 @@ def with_other_values(op: KernelOp, case: Case, *, finite: bool = False) -> Iter
             drawn = drawn if is_float(dtype_name(values)) else np.abs(drawn) * 20
             replaced = np.isfinite(values) | finite
             changed[name] = np.where(replaced, cast(drawn, dtype_name(values)), values)
-        yield case.with_tensors(**changed)
+        yield op.prepared(case.with_tensors(**changed))

@@ -103,9 +103,10 @@ class Shrinker:
     def _accepts(self, candidate: Case) -> bool:
         if time.monotonic() > self._end:
             raise _Enough
+        bench = self._trial.bench
+        candidate = bench.op.prepared(bench.parameters.settled(candidate))
         if self._mildly and _tiny_sides(candidate) > _tiny_sides(self.case):
             return False
-        candidate = self._trial.bench.parameters.settled(candidate)
         if (fingerprint := _fingerprint(candidate)) in self._seen:
             return False
         self._seen.add(fingerprint)
@@ -123,8 +124,12 @@ class Shrinker:
                 return True
         return False
 
+    @property
+    def _drawn(self) -> Case:
+        return self._trial.bench.op.drawn(self.case)
+
     def _exhaust(self, simpler: Callable[[Case], Iterable[Case]]) -> None:
-        while any(map(self._accepts, of_both_calls(simpler, self.case))):
+        while any(map(self._accepts, of_both_calls(simpler, self._drawn))):
             pass
 
     def _crop(self) -> None:
@@ -132,20 +137,20 @@ class Shrinker:
         if len(self.case.calls) > 1:  # each has sides of its own
             self._exhaust(lambda case: variants.all_crops(case, op))
             return
-        for side in variants.sides_of(self.case, op):
-            while any(map(self._accepts, variants.crops(self.case, side))):
+        for side in variants.sides_of(self._drawn, op):
+            while any(map(self._accepts, variants.crops(self._drawn, side))):
                 pass
 
     def _shrink_drawn_attrs(self) -> None:
         for name, strategy in self._trial.bench.op.attr_strategies.items():
             if name not in self._drawn_attrs and self._tries == 1 and not self.case.fault:
                 self._drawn_attrs.add(name)
-                value = simplest(strategy, partial(self._fails_with, name), self.case.attrs[name])
-                self._accepts(self.case.with_attrs(**{name: value}))
+                value = simplest(strategy, partial(self._fails_with, name), self._drawn.attrs[name])
+                self._accepts(self._drawn.with_attrs(**{name: value}))
 
     def _fails_with(self, name: str, value: object) -> bool:
         """Hypothesis would take an exception for a failure. `_accepts` sees to the time next."""
-        case = self.case.with_attrs(**{name: value})
+        case = self._trial.bench.op.prepared(self._drawn.with_attrs(**{name: value}))
         with suppress(OutOfTime):
             in_time = time.monotonic() < self._end
             return in_time and bool(same_cause(self._trial.probe(case), self.failure, case))
@@ -153,17 +158,17 @@ class Shrinker:
 
     def _zero_pieces(self) -> None:
         """Zero halves, then quarters, and so on, for as long as that keeps paying."""
-        for name, values in self.case.tensors.items():
+        for name, values in self._drawn.tensors.items():
             width = values.size
             while width > 1:
                 width = (width + 1) // 2
                 starts = range(0, values.size, width)
-                flat = self.case.tensors[name].reshape(-1)
+                flat = self._drawn.tensors[name].reshape(-1)
                 live = [start for start in starts if (flat[start : start + width] != 0).any()]
                 if len(live) > _MOST_PIECES:
                     break
                 for start in live:
-                    if candidate := variants.zeroed(self.case, name, start, start + width):
+                    if candidate := variants.zeroed(self._drawn, name, start, start + width):
                         self._accepts(candidate)
 
 

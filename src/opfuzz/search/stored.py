@@ -70,7 +70,7 @@ def why_not_run(stored: CaseFile, bench: Bench, claim: Property) -> str | None:
     try:
         if isinstance(op, KernelOp):
             op.check_signature(case)
-            op.validate(case)
+            op.validate(op.drawn(case))
             bench.admit(case)
     except InvalidCall as rule:
         return f"it is not a valid call of {case.op}: {rule}"

@@ -74,7 +74,8 @@ class Stream:
         # Floats are where kernels differ, and an op may have five integer types.
         self._dtypes = [*dtypes, *(d for d in dtypes if "float" in d and d != "float64")]
         op = bench.op
-        self._fixed = [like(c, op.varied or op.tested_tensor(c)) for c in starts if not lane]
+        drawn = [op.drawn(case) for case in starts if not lane]
+        self._fixed = [like(case, op.varied or op.tested_tensor(case)) for case in drawn]
         if not lane and trial.property.runs_workloads:
             self._fixed += [make(dtype) for dtype in dtypes for make in op.workloads]
         self._plans: tuple[int, list[dict[str, object]]] = (-1, [])
@@ -140,12 +141,14 @@ class Stream:
         def build() -> Case:
             drawn = recipe.build(rng, tame=claim.tame, hundreds=claim.hundreds)
             case = bench.parameters.fitted(drawn)
-            return case if fixed else form.with_tensors(case)
+            return bench.op.prepared(case) if fixed else form.with_tensors(case)
 
         for index in range(min(sets, 2) if fixed else sets):
             case = build()
             if claim.after_earlier_call:
-                case = paired(bench, case, build(), self._recipe(position + 1)[0].attrs, rng)
+                both, attrs = (case, build()), self._recipe(position + 1)[0].attrs
+                case, sibling = map(bench.op.drawn, both)
+                case = bench.op.prepared(paired(bench, case, sibling, attrs, rng))
             case = replace(case, threads=threads, plan={**case.plan, **plan})
             # To a slow compiler another layout is another shape, so it gets two per structure.
             choices = (

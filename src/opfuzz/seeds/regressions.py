@@ -85,7 +85,7 @@ def seed_from(
         ops |= ops_of(target)
     if not isinstance(op := ops.get(op_name), KernelOp):
         raise unknown_name("op", op_name, [n for n, o in ops.items() if isinstance(o, KernelOp)])
-    case = op.with_absent(Case(op_name, _in_order(op, dict(tensors)), attrs))
+    case = op.from_outside(Case(op_name, _in_order(op, dict(tensors)), attrs))
     try:
         op.check_signature(case)
         op.check_valid(case)

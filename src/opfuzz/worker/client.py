@@ -148,6 +148,7 @@ class Worker:
                     "target": self.target.label,
                     "files": self.target.files,
                     "may_restart": first,
+                    "setup": (setup := self.target.before_import) and wire.name_of(setup),
                 }
                 answer = self._exchange(request, _START_SECONDS)
         except TargetFailed as failed:

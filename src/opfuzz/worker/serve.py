@@ -27,9 +27,13 @@ def serve(channel: socket.socket) -> None:
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     runtime: Runtime | None = None
 
-    def start(target: str, files: list[str], may_restart: bool) -> dict[str, object]:
+    def start(
+        target: str, files: list[str], may_restart: bool, setup: str | None
+    ) -> dict[str, object]:
         nonlocal runtime
         os.environ[KERNEL_FILE] = "".join(files)
+        if setup:
+            wire.resolve(setup)()
         if files and may_restart and (variables := _variables_set_by(files[0])):
             return {"variables": variables}
         name = target.partition(":")[0]
