@@ -1,0 +1,1 @@
+"""KernelBench's problems and solutions, as they are written."""
