@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from opfuzz.case import Case as Case
     from opfuzz.core.errors import OpfuzzError as OpfuzzError
     from opfuzz.kernels.decorator import kernel as kernel
+    from opfuzz.kernels.problems.declare import problem as problem
     from opfuzz.pytest_plugin.cells import tests as tests
     from opfuzz.registry import register as register
     from opfuzz.seeds.recording import record as record
@@ -25,6 +26,7 @@ _HOMES = {
     "Case": "case",
     "OpfuzzError": "core.errors",
     "kernel": "kernels.decorator",
+    "problem": "kernels.problems.declare",
     "record": "seeds.recording",
     "register": "registry",
     "tests": "pytest_plugin.cells",

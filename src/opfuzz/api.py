@@ -19,6 +19,7 @@ from opfuzz.case import Case
 from opfuzz.core.errors import OpfuzzError, unknown_name
 from opfuzz.core.settings import load_settings
 from opfuzz.findings import casefile
+from opfuzz.kernels.problems.pairing import is_problem
 from opfuzz.registry import is_loading
 from opfuzz.target import Tensor
 
@@ -28,11 +29,27 @@ if TYPE_CHECKING:
     from opfuzz.search.replay import Replayed
 
 
-def run(*files: str | Path, observer: Observer | None = None, **settings: Any) -> Results:
-    """Fuzz the kernels in `files`, or with no files the built-in targets."""
+def run(
+    *files: str | Path,
+    against: str | Path | None = None,
+    fixed_sizes: bool = False,
+    observer: Observer | None = None,
+    **settings: Any,
+) -> Results:
+    """Fuzz the kernels in `files`, or with no files the built-in targets.
+
+    They may be KernelBench's problems or, with `against`, solutions of those.
+    """
     if is_loading():
         raise OpfuzzError('a kernel file must call opfuzz.run under `if __name__ == "__main__":`')
     paths = [os.path.abspath(file) for file in files]
+    if against or (paths and all(map(is_problem, paths))):
+        from opfuzz.campaign.problem_runs import run_problems
+
+        problems = os.path.abspath(against) if against else None
+        return run_problems(paths, problems, fixed_sizes, settings, observer or Observer())
+    if fixed_sizes:
+        raise OpfuzzError("--fixed-sizes is for a KernelBench problem; a kernel has limits=")
     return run_campaign(paths, settings, observer or Observer())
 
 

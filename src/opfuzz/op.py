@@ -134,6 +134,8 @@ class Op:
     """Sides to crop together. The shrinker also tries single axes, and all of equal length."""
     render: Callable[[Case], Iterable[str]] = lambda case: ()
     """Lines that show the case's plan to a reader."""
+    notes: Callable[[Case, Callable[[Case], bool | None]], Iterable[str]] = lambda case, fails: ()
+    """Lines for a finding, from other cases that it tries. `fails` is None for one not judged."""
     attachments: Callable[[Case], Mapping[str, bytes]] = lambda case: {}
     """Files to save beside a finding, by suffix."""
     validate: Callable[[Case], object] = lambda case: None

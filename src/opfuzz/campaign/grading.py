@@ -131,6 +131,11 @@ def grade_all(
     finally:
         for job, _ in jobs.values():
             job.close()
+    results.errors += [
+        f"{short_path(grade.entry.solution or grade.entry.problem or '')}: {grade.reason}"
+        for grade in results.grades
+        if grade.verdict != PASSED and not grade.finding
+    ]
     return results
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def _imported_by(file: Path, root: Path) -> Iterator[Path]:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _files_of(root, alias.name.split("."))
+        elif isinstance(node, ast.Constant) and str(node.value).endswith(".py"):
+            yield from filter(os.path.isfile, [file.parent / str(node.value)])  # loaded by its path
         elif isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
             start = file.parents[node.level - 1] if node.level else root
             package = node.module.split(".") if node.module else []

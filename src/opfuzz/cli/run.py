@@ -4,7 +4,9 @@ import sys
 from typing import Any
 
 from opfuzz import api
-from opfuzz.campaign.results import full_text
+from opfuzz.campaign.grading import Grades
+from opfuzz.campaign.results import Results, full_text
+from opfuzz.cli.grades import grade_table
 from opfuzz.cli.progress import Progress
 from opfuzz.cli.summary import summary
 from opfuzz.findings.render import printable, short_path
@@ -19,6 +21,15 @@ def run(files: list[str], verbose: bool, **settings: Any) -> int:
         results = api.run(*files, observer=progress, **settings)
     finally:
         progress.clear()
+    if isinstance(results, Grades):
+        print(printable("\n".join(grade_table(results))), flush=True)
+    else:
+        _conclude(results, progress, verbose)
+    write_reports(results, reports)
+    return results.exit_status
+
+
+def _conclude(results: Results, progress: Progress, verbose: bool) -> None:
     for finding in results.new_findings:
         if (shown := progress.printed.get(finding.id)) is not finding:
             lead = "A simpler case of" if shown else "Found before the run was resumed,"
@@ -27,8 +38,6 @@ def run(files: list[str], verbose: bool, **settings: Any) -> int:
     is_idle = not (results.cases or results.interrupted)
     for error in results.errors or ["no case ran"] * is_idle:
         print(f"opfuzz: {printable(error)}", file=sys.stderr)
-    write_reports(results, reports)
-    return results.exit_status
 
 
 def report(folder: str) -> int:

@@ -178,7 +178,7 @@ def program(bench: Bench, failure: Failure, body: str, **cases: Case) -> str | N
     parts = [
         f"ATTRS = {first.keywords!r}\nDEVICE, THREADS = {target.device!r}, {first.threads}",
         f"BUILT_IN = {not target.is_kernel}",
-        _user_kernel(bench) if target.source else kernel_code(called),
+        _user_kernel(bench) if target.source and not called.script else kernel_code(called),
         _with_constants(bench, first),
         import_of(as_list, *[storage] * ("storage(" in target.script)),
         target.script,

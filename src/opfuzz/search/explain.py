@@ -4,6 +4,7 @@ import contextlib
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from opfuzz.case import Case
 from opfuzz.findings.casefile import CaseFile
@@ -35,6 +36,8 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
         notes += _lookalikes(trial, case, failure)
         if confirmed.shrunk and not (confirmed.rate or confirmed.history or failure.kind in STALLS):
             notes += _nearest_pass(trial, case)
+        if not confirmed.history and failure.kind not in STALLS:
+            notes += bench.op.notes(case, partial(_fails, trial))
     if bench.target.is_kernel and (keywords := keywords_for(trial, confirmed, needed)):
         notes.append(f"if that is by design, declare {' or '.join(keywords)} on the kernel")
     stored = CaseFile(
@@ -59,6 +62,11 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
         properties=[trial.cell.property],
         dtypes=trial.dtypes_of(case),
     )
+
+
+def _fails(trial: Trial, case: Case) -> bool | None:
+    failures = trial.probe(case)
+    return None if failures is None else bool(failures)
 
 
 def storable(failure: Failure) -> Failure:

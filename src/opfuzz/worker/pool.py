@@ -148,9 +148,13 @@ class WorkerPool:
         self._last_use[self._launchers[key]] = time.monotonic()
         return self._launchers[key]
 
-    def close(self) -> None:
+    def close_workers(self) -> None:
         while self._workers:
-            self._workers.popitem()[1].close()
+            self._last_use.pop(worker := self._workers.popitem()[1])
+            worker.close()
+
+    def close(self) -> None:
+        self.close_workers()
         while self._launchers:
             self._launchers.popitem()[1].close()
         self._last_use.clear()

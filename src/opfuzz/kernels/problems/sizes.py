@@ -60,14 +60,15 @@ class Scale:
         return None if isinstance(built, Exception) else [tuple(t.shape) for t in built.tensors]
 
     def _is_size(self, name: str, number: int) -> bool:
-        """A window or a count of groups is part of what the model is, and stays."""
+        """A window, a count of groups or a broadcast axis is part of what the model is."""
         own, inputs = self.shapes({}) or [], len(self.outline.inputs)
+        channels = 2 if number > 1 else 0  # a weight's further axes are its window
         for other in (2 * number, number // 2):
             if other and (shapes := self.shapes({name: other})) and len(shapes) == len(own):
                 return any(
                     (new - old) * (other - number) > 0
                     for at, pair in enumerate(zip(shapes, own, strict=True))
-                    for new, old in list(zip(*pair, strict=False))[: None if at < inputs else 2]
+                    for new, old in list(zip(*pair, strict=False))[: None if at < inputs else channels]
                 )
         return False
 

@@ -14,6 +14,9 @@ from opfuzz.targets.torch.runtime import TorchRuntime
 from opfuzz.targets.torch.tensors import gradients_of
 from opfuzz.targets.torch.tracing import Recorder
 
+# The kernel's worker and the reference's each import the user's file, which may draw constants.
+torch.default_generator.manual_seed(0)
+
 
 class _Float32MeansFloat64(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
