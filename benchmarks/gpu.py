@@ -31,6 +31,13 @@ def each(flag, names):
 
 
 PRODUCTS = each("op", "matmul conv2d attention")
+LANGUAGE_MODELS = each(
+    "op",
+    """silu_and_mul gelu_and_mul add_rms_norm rope grouped_attention varlen_attention
+    paged_attention append_kv merge_attention quantize mx_quantize scaled_matmul int4_matmul
+    int8_matmul grouped_matmul moe_route fused_moe linear_cross_entropy kl_div top_k_top_p
+    causal_conv1d selective_scan gated_delta_rule""",
+)
 TF32 = {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}  # as NVIDIA's containers set it
 STEPS = {
     "tests": Step("-m pytest -q -n 3 tests/targets/test_gpu.py", ("torch", "triton", "xdist")),
@@ -38,6 +45,10 @@ STEPS = {
     "liger": Step(f"{SEARCH} --jobs 6 benchmarks/liger.py", ("liger_kernel",)),
     "tf32": Step(f"{SEARCH} --jobs 2 --target torch:cuda {PRODUCTS}", variables=TF32),
     "long-products": Step(f"{SEARCH} --jobs 1 benchmarks/long_products.py", variables=TF32),
+    "lm-torch": Step(f"{SEARCH} --jobs 3 --target torch:cuda {LANGUAGE_MODELS}"),
+    "lm-compile": Step(f"{SEARCH} --jobs 4 --target torch-compile:cuda {LANGUAGE_MODELS}"),
+    "lm-jax": Step(f"{SEARCH} --jobs 3 --target jax-jit:gpu {LANGUAGE_MODELS}", ("jax",)),
+    "production-size": Step("benchmarks/production_size.py --device cuda"),
     "warp": Step(f"{SEARCH} --jobs 1 --target warp:cuda", ("warp",)),
     "warp-loaders": Step(f"{SEARCH} --jobs 2 --target warp:cuda --property process", ("warp",)),
 }

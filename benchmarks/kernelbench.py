@@ -9,7 +9,6 @@ own Model, with the slip around its forward pass.
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 import time
 import warnings

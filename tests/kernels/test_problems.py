@@ -157,7 +157,7 @@ def test_fixed_sizes_are_kept_under_every_property(tmp_path):
 @pytest.mark.slow
 def test_a_problem_tests_the_compiler(tmp_path):
     write(tmp_path / "problem.py", PROBLEM.format(batch=8))
-    flags = "--target torch-compile --property parity --fixed-sizes".split()
+    flags = ["--target", "torch-compile", "--property", "parity", "--fixed-sizes"]
     done, report = run(tmp_path, "problem.py", *flags, examples=4)
     assert done.returncode == 0, done.stdout + done.stderr
     assert [(c["target"], c["status"]) for c in report["cells"]] == [("torch-compile", "passed")]

@@ -140,7 +140,9 @@ def kernel(
             if call:
                 arguments, truth = call.bound(function, reference, described.out)
                 said, first = call.descriptions(arguments, described)
-            parts = modules.as_functions(function, truth, said.shapes, said.attrs)
+            parts = modules.as_functions(
+                function, truth, said.shapes, said.attrs, bool(differentiable)
+            )
             function, from_module, imports = parts.kernel, parts.script, parts.imports
             gradients = parts.trains if differentiable is None else differentiable
             subject = Subject(

@@ -8,7 +8,7 @@ import numpy as np
 from opfuzz.case import Case
 from opfuzz.core.dtypes import Array, dtype_name
 from opfuzz.kernels.measure import Reference, in_float64, named_arrays
-from opfuzz.kernels.spec import Spec
+from opfuzz.kernels.truth import Truth
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.inside.look import Look
 from opfuzz.references.inside.result import Sight
@@ -31,7 +31,7 @@ def look_inside(
 ) -> tuple[list[Sight] | None, str | None]:
     """The bounds of the outputs or of the `wanted` gradients, and why any part stayed unseen."""
     spec = runtime.target.spec
-    assert isinstance(spec, Spec)
+    assert isinstance(spec, Truth)
     reference = Reference(runtime, case, wanted)
     case = spec.for_reference(case, case.tensors)
     given = named_arrays(case, cotangents)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opfuzz.case import ABSENT, Case
+from opfuzz.case import Case
 from opfuzz.core.dtypes import Array, cast, dtype_name, is_float
 from opfuzz.core.errors import OpfuzzError
-from opfuzz.kernels.spec import Spec
+from opfuzz.kernels.truth import Truth
 from opfuzz.runtime import Runtime, TargetRaised
 
 # A float64 function is smooth at this scale, and one that has float32 inside is not.
@@ -23,10 +23,10 @@ class Reference:
 
     def __init__(self, runtime: Runtime, case: Case, wanted: Sequence[str]) -> None:
         spec = runtime.target.spec
-        assert isinstance(spec, Spec)
+        assert isinstance(spec, Truth)
         self._runtime, self._case = runtime.for_reference(spec.reference), case
         self._spec = spec
-        self._names = [name for name in spec.reference_inputs if name not in ABSENT.of(case)]
+        self._names = list(spec.for_reference(case, case.tensors).tensors)
         self._positions = [self._names.index(name) for name in wanted]
 
     def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:

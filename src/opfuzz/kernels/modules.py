@@ -45,7 +45,11 @@ def _instance_of(given: Any) -> Any:
 
 
 def as_functions(
-    kernel: Any, reference: Any, shapes: Mapping[str, str], attrs: Mapping[str, Any]
+    kernel: Any,
+    reference: Any,
+    shapes: Mapping[str, str],
+    attrs: Mapping[str, Any],
+    says_gradients: bool,
 ) -> AsFunctions:
     given = {"kernel": kernel, "reference": reference}
     kernel, reference = _instance_of(kernel), _instance_of(reference)
@@ -72,9 +76,10 @@ def as_functions(
     for role, side, side_slots in (("reference", reference, slots), ("kernel", kernel, own)):
         if is_module(side):
             arguments = _arguments(role, side, list(inputs), side_slots, attrs, returned)
-            plain = functional(side, *arguments, is_reference=role == "reference")
+            is_kernel = role == "kernel"
+            plain = functional(side, *arguments, not is_kernel, is_kernel and not says_gradients)
             side = _signed(plain, given[role], arguments[0], list(attrs))
-            if role == "kernel":
+            if is_kernel:
                 call = f"functional(kernel{'()' * (kernel is not given[role])}, *{arguments!r})"
                 script = f"{source_of(functional)}\n\nkernel = {call}\n"
         made.append(side)

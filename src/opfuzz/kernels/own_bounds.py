@@ -19,8 +19,8 @@ from opfuzz.findings.failure import Failure, TargetFailed
 from opfuzz.findings.render import describe_case
 from opfuzz.kernels.inside import look_inside
 from opfuzz.kernels.measure import measure, truth_of
-from opfuzz.kernels.spec import Spec
 from opfuzz.kernels.tallies import BlackBox, Width
+from opfuzz.kernels.truth import Truth
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.ball import Ball
 from opfuzz.references.expected import Bounded
@@ -43,7 +43,7 @@ _TIGHTNESS_EVERY = 32
 class OwnBounds:
     def __init__(
         self,
-        spec: Spec,
+        spec: Truth,
         bench: Bench,
         case: Case,
         output_dtypes: dict[object, list[str] | None],
@@ -159,6 +159,11 @@ class OwnBounds:
         if (arithmetic, pairs) not in self._measurements:
             used = arithmetic
             seen = self._ask(measure, pairs=pairs, nudge=nudge_for(used))
+            if not all(map(_repeats, self._truth, seen["truth"])):
+                raise BadReference(
+                    f"the reference {self._spec.reference_name} of {self._spec.name} is random, so "
+                    "no answer is the right one; turn dropout off, as .eval() does for a module"
+                )
             if seen["hides_float32"] and arithmetic.dtype == "float64":
                 used = replace(arithmetic, dtype="float32")
                 seen = self._ask(measure, pairs=pairs, nudge=nudge_for(used))
@@ -242,6 +247,12 @@ class OwnBounds:
             has_inf=any(np.isinf(values).any() for values in floats),
             gradient=bool(cotangents),
         )
+
+
+def _repeats(first: Array, second: Array) -> bool:
+    """Atomics may move the last bits, and a reference may have float32 inside."""
+    slack = 1e-4 * float(np.abs(first[np.isfinite(first)].astype(np.float64)).max(initial=0))
+    return first.shape == second.shape and np.allclose(first, second, 0, slack, equal_nan=True)
 
 
 def _working_dtype(dtypes: Sequence[str]) -> str:

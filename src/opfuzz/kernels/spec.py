@@ -13,15 +13,13 @@ from opfuzz.core.shapes import Pattern, solve
 from opfuzz.core.terms import Allowed, Condition, Term
 from opfuzz.kernels.module_state import Slot
 from opfuzz.kernels.structure import Structure
+from opfuzz.kernels.truth import Truth
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Spec:
-    name: str
-    reference: Callable[..., Any]
-    """Takes the tensors in `reference_inputs` by position."""
-    reference_name: str
+class Spec(Truth):
     reference_inputs: Sequence[str]
+    """The tensors that the reference takes, by position."""
     is_own_reference: bool
     patterns: Mapping[str, Pattern]
     lengths: Allowed
@@ -29,9 +27,6 @@ class Spec:
     """The sides that are in no shape, and whose length is the attribute of that name."""
     dtypes: Sequence[str]
     input_dtypes: Mapping[str, Sequence[str]]
-    output_dtypes: Sequence[str | None]
-    ranges: Mapping[str, tuple[float, float]]
-    """Those that need no Structure."""
     structures: Mapping[str, Structure]
     optional: Sequence[str]
     prepare: Callable[..., Any] | None
@@ -39,12 +34,8 @@ class Spec:
     differentiable: Sequence[str]
     slots: Mapping[str, Slot] = field(default_factory=dict)
     """The tensors that are a module's parameters and buffers."""
-    returned: Sequence[str] = ()
-    """Those of them that follow the outputs in training mode."""
     example: Mapping[str, Any] = field(default_factory=dict)
     """The arguments of one valid call, where the rest is to be inferred from it."""
-    inferred: str = ""
-    """The keywords that were, as a user would write them."""
 
     def validate(self, case: Case) -> None:
         """The rules beyond those of the shapes."""
@@ -76,7 +67,6 @@ class Spec:
         return list(self.structures[name].needs(self.patterns[name], leading, dtypes))
 
     def for_reference(self, case: Case, arrays: Mapping[str, Array]) -> Case:
-        """The reference's call, with these values in its tensors."""
         names = self.reference_inputs
         absent = {name: position for position, name in enumerate(names) if name not in arrays}
         tensors = {name: arrays[name] for name in names if name in arrays}

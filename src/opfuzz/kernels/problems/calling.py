@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from opfuzz.core.errors import OpfuzzError, Unsupported
-from opfuzz.kernels.problems.words import BROKEN, OWN_WEIGHTS
 from opfuzz.kernels.problems.building import Built, seeded
 from opfuzz.kernels.problems.matching import are_equal, paths_by_name, paths_by_value, tensors_in
+from opfuzz.kernels.problems.words import BROKEN, OWN_WEIGHTS
 from opfuzz.target import Tensor
 from opfuzz.targets.torch.functional import call_with_state
 

@@ -12,7 +12,7 @@ from opfuzz.core.dtypes import check_dtype
 from opfuzz.core.errors import OpfuzzError, unknown_name
 from opfuzz.core.wire import resolve
 from opfuzz.kernels.problems.source import check_parts
-from opfuzz.kernels.spec import Truth
+from opfuzz.kernels.truth import Truth
 from opfuzz.registry import built_in_targets, register
 from opfuzz.target import Binding
 from opfuzz.targets.torch import TORCH_KERNEL

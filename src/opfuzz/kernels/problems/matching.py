@@ -48,7 +48,11 @@ def paths_by_name(built: Built, solution: Any) -> dict[str, str] | None:
 
 def _is_alike(slot: Slot, other: Slot) -> bool:
     same_role = slot.is_buffer == other.is_buffer or slot.path == other.path
-    return same_role and slot.tensor.dtype == other.tensor.dtype and are_equal(slot.tensor, other.tensor)
+    return (
+        same_role
+        and slot.tensor.dtype == other.tensor.dtype
+        and are_equal(slot.tensor, other.tensor)
+    )
 
 
 def _leaves_nothing(built: Built, solution: Any, paths: dict[str, str]) -> bool:

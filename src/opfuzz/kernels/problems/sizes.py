@@ -68,7 +68,9 @@ class Scale:
                 return any(
                     (new - old) * (other - number) > 0
                     for at, pair in enumerate(zip(shapes, own, strict=True))
-                    for new, old in list(zip(*pair, strict=False))[: None if at < inputs else channels]
+                    for new, old in list(zip(*pair, strict=False))[
+                        : None if at < inputs else channels
+                    ]
                 )
         return False
 

@@ -37,6 +37,7 @@ def functional(
     paths: Mapping[str, str],
     returned: Sequence[str],
     is_reference: bool = False,
+    may_lack_backward: bool = False,
 ) -> Callable[..., Any]:
     """A function of the tensors `names`, which end with the module's own: those in `paths`.
 
@@ -60,6 +61,13 @@ def functional(
             if is_reference and str(error).startswith("Expected more than 1 "):
                 raise Unsupported("the reference takes no statistics of one value") from None
             raise
+        is_cut = any(map(_is_tracked, tensors)) and not any(map(_is_tracked, outputs))
+        if is_cut and may_lack_backward:
+            raise Unsupported("the module has no backward pass")
         return [*outputs, *(state[paths[name]].detach() for name in returned if training)]
 
     return call
+
+
+def _is_tracked(tensor: Tensor) -> bool:
+    return bool(getattr(tensor, "requires_grad", False))
