@@ -36,9 +36,7 @@ def build_parser() -> Parser:
 
     run = command("run", "run:run", "fuzz the installed runtimes, or the kernels in given files")
     run.add_argument("files", nargs="*", metavar="FILE", help="Python kernels, or a .tflite model")
-    run.add_argument(
-        "--against", metavar="PROBLEM", help="the files solve this KernelBench problem"
-    )
+    run.add_argument("--against", metavar="PROBLEM", help="FILE solves this KernelBench problem")
     switch(run, "--fixed-sizes", "keep the problem's own sizes")
     repeatable(run, "--op", "ops", "NAME", "an op, as `opfuzz list` shows them")
     repeatable(run, "--target", "targets", "NAME", "a target, such as torch or torch:cuda:1")
