@@ -21,6 +21,10 @@ def dot(a, b, dtype):
     return a.to(dtype).float() @ b.to(dtype).float()
 
 
+def halves(x):
+    return x[..., : x.shape[-1] // 2].float(), x[..., x.shape[-1] // 2 :].float()
+
+
 def by_expert(x, ids, experts):
     """Tokens sorted into one padded block for each expert, and each id's place in its block."""
     flat = ids.flatten().long()

@@ -6,6 +6,7 @@ from fused_parts import (
     convolved,
     delta_chunks,
     expert_outputs,
+    halves,
     inference,
     kl_count,
     reduced,
@@ -18,14 +19,10 @@ from fused_parts import (
 )
 
 
-def halves(x):
-    return x[..., : x.shape[-1] // 2].float(), x[..., x.shape[-1] // 2 :]
-
-
 @training("silu_and_mul")
 def silu_rounded_before_the_product(x):
     gate, up = halves(x)
-    return (gate * gate.sigmoid()).to(x.dtype) * up
+    return (gate * gate.sigmoid()).to(x.dtype) * up.to(x.dtype)
 
 
 @training("gelu_and_mul")
@@ -35,7 +32,7 @@ def gelu_rounded_before_the_product(x, *, approximate="none"):
         bend = torch.tanh(0.7978845608028654 * (gate + 0.044715 * gate * gate * gate))
     else:
         bend = torch.erf(gate * 0.7071067811865476)
-    return (0.5 * gate * (1 + bend)).to(x.dtype) * up
+    return (0.5 * gate * (1 + bend)).to(x.dtype) * up.to(x.dtype)
 
 
 @training("add_rms_norm")

@@ -7,7 +7,7 @@ implementation only under jit, which fuses it.
 from typing import Any
 
 from opfuzz.case import Case
-from opfuzz.target import Tensor, binds
+from opfuzz.target import Implementation, Tensor, binds, several
 
 FORMULA: dict[str, Any] = {"targets": ["jax-jit"], "validates": False, "rounds_steps": True}
 
@@ -34,7 +34,6 @@ def gelu_and_mul(x: Tensor, *, approximate: str = "none") -> Tensor:
     return jax.nn.gelu(widened(gate), approximate=approximate == "tanh").astype(x.dtype) * up
 
 
-@binds(**FORMULA)
 def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, *, eps: float) -> Tensor:
     from jax import lax
 
@@ -43,17 +42,12 @@ def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, *, eps: float) -> 
     return (normed * widened(weight)).astype(x.dtype), x + residual
 
 
-def _empty(case: Case) -> str | None:
+def _beyond_pallas(case: Case) -> str | None:
+    if case.dtype == "float64":
+        return "Pallas's norm computes in float32"
     return None if case.tensors["x"].size else "Pallas takes no empty tensor"
 
 
-@binds(
-    "add_rms_norm",
-    targets=["jax"],
-    dtypes=["float32", "float16", "bfloat16"],
-    refuses=_empty,
-    validates=False,
-)
 def pallas_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, *, eps: float) -> Tensor:
     import jax
     from jax.experimental.pallas.ops.gpu.rms_norm import rms_norm
@@ -120,3 +114,10 @@ def top_k_top_p(probs: Tensor, *, k: int, p: float) -> Tensor:
     last = (mass[:, :-1] < p * mass[:, -1:]).sum(-1, keepdims=True)
     kept = jnp.where(wide >= jnp.take_along_axis(best, last, -1), wide, 0)
     return (kept / kept.sum(-1, keepdims=True)).astype(probs.dtype)
+
+
+_NORMS = {
+    "formula": Implementation(add_rms_norm),
+    "pallas": Implementation(pallas_rms_norm, _beyond_pallas, share=0.6),
+}
+BINDINGS = [several("add_rms_norm", _NORMS, **FORMULA)]
