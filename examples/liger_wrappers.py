@@ -31,12 +31,19 @@ if DEVICE is None:
     interpreter._implicit_cvt = as_compiled
     fused_add_rms_norm.rsqrt = lambda x: tl.rsqrt(x)  # the interpreter has no libdevice
 
+
+def fits(case):
+    """Liger refuses longer rows, and the interpreter spends milliseconds on each one."""
+    x = case.tensors["x"]
+    return x.shape[-1] <= 65_536 and (DEVICE or x.size <= 16 * x.shape[-1])
+
+
 LIGER = {
     "device": DEVICE,
     "dtypes": ["float32", "float16", *["bfloat16"] * bool(DEVICE)],  # nor bfloat16 arithmetic
     "differentiable": True,
     "empty": False,
-    "where": lambda case: case.tensors["x"].shape[-1] <= 65_536,  # Liger refuses a longer row
+    "where": fits,
 }
 
 

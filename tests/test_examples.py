@@ -18,6 +18,12 @@ from support import ROOT, needs, run_cli
             "autotune: softmax_rows with ROWS=",
         ),
         ("triton_rms_norm", "torch triton", "--property gradient --examples 80", "grad_weight["),
+        (
+            "liger_wrappers",
+            "torch triton liger_kernel",
+            "--property gradient --examples 12",
+            "expected",
+        ),
         ("pallas_matmul", "jax", "--property parity --examples 14", "= nan"),
         ("opencl_roi_align", "pyopencl", "--examples 10", "wrong value"),
     ],

@@ -5,13 +5,14 @@ import numpy as np
 from opfuzz.core.dtypes import Array
 from opfuzz.references.ball import FUNCTION_ROUNDINGS, Ball, Parents, concatenate
 
-LONGEST_CHUNK = 256
+_LONGEST_CHUNK = 256
+_LEVELS = 8
 
 
 def chunk_sums(sizes: Array) -> Array:
     """Along axis 0, the most that a running sum can be which starts anew in each chunk."""
     sums = sizes.cumsum(0)
-    sums[LONGEST_CHUNK:] = np.maximum(sums[LONGEST_CHUNK:] - sums[:-LONGEST_CHUNK], 0)
+    sums[_LONGEST_CHUNK:] = np.maximum(sums[_LONGEST_CHUNK:] - sums[:-_LONGEST_CHUNK], 0)
     return np.asarray(sums)
 
 
@@ -20,9 +21,9 @@ def linear_scan(log_decay: Ball, drive: Ball, start: Ball) -> Ball:
     roundoff = drive.arithmetic.roundoff
     decay = log_decay.detached().exp()
     # A chunked kernel takes its decays from differences of a running sum of the logarithms.
-    doubt = FUNCTION_ROUNDINGS * roundoff * chunk_sums(np.nan_to_num(log_decay.absolute))
+    doubt = roundoff * chunk_sums(np.nan_to_num(log_decay.absolute))
     states, sizes = _states(decay, doubt, drive.detached(), start.detached())
-    loose = decay.widened(decay.magnitude * np.expm1(doubt))
+    loose = decay.widened(decay.magnitude * np.expm1(FUNCTION_ROUNDINGS * doubt))
     found: dict[Ball, tuple[Ball, Array]] = {}
 
     def adjoint(g: Ball) -> tuple[Ball, Array]:
@@ -57,12 +58,15 @@ def _states(decay: Ball, doubt: Array, drive: Ball, start: Ball) -> tuple[Ball, 
     mid = _run(decay.mid, drive.mid, start.mid)
     sizes = _run(decay.mid, drive.absolute, start.absolute)
     before = np.concatenate([start.absolute[None], np.abs(mid[:-1])])
-    # An error in a decay scales the state as a whole. Regrouping makes errors term by term.
-    regrouped = np.expm1(doubt) + 3 * arithmetic.roundoff
-    local = decay.rad * before + drive.rad + arithmetic.underflow
-    local += decay.magnitude * regrouped * np.concatenate([start.absolute[None], sizes[:-1]])
-    rad = _run(decay.magnitude * (1 + regrouped), local, start.rad)
-    rad += 2 * FUNCTION_ROUNDINGS * arithmetic.roundoff * sizes
+    carried = decay.magnitude * np.concatenate([start.absolute[None], sizes[:-1]])
+    # An error in one step's decay scales the state as a whole.
+    drift = decay.rad + decay.magnitude * np.expm1(doubt)
+    # A parallel scan rounds products of decays, which scale differences of two states.
+    regrouped = np.minimum(carried, _LEVELS * decay.magnitude * before) * 2 * arithmetic.roundoff
+    # A running sum that is a tree errs anew at each step, and so at both ends of each term.
+    ends = np.expm1(FUNCTION_ROUNDINGS * doubt) + 2 * FUNCTION_ROUNDINGS * arithmetic.roundoff
+    local = drift * before + regrouped + drive.rad + drive.absolute * ends + arithmetic.underflow
+    rad = _run(decay.mid + drift, local, start.rad) + carried * ends
     lost = ~(sizes + rad <= arithmetic.sum_limit) | drive.unknown | decay.unknown | start.unknown
     return Ball(mid, np.where(lost.any(0), np.inf, rad), arithmetic), sizes
 

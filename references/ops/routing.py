@@ -18,7 +18,7 @@ def moe_route(logits: Ball, *, k: int, renormalize: bool) -> AnyOf:
     # A kernel may rank the rounded probabilities, among which close logits tie.
     probs = softmax(logits, axis=-1).ball.stored()
     # Where the softmax is NaN some kernels give zeros, but the experts must still be distinct.
-    lost = ~np.isfinite(probs.mid).all(-1, keepdims=True)
+    lost = np.asarray(~np.isfinite(probs.mid).all(-1, keepdims=True))
     probs = probs.where(~lost, 0).undecided_where(lost)
     low, high = probs.mid - probs.rad, probs.mid + probs.rad
     best = np.argsort(-probs.mid, -1, kind="stable")

@@ -60,10 +60,11 @@ def selective_scan(
     require(min(channels, length, size) > 0, "only the batch may be empty")
     narrow, stored = u.arithmetic, Rounding.to(u.arithmetic.dtype)
     step, rate, inputs, writes, reads = map(_factor, (delta, A, u, B, C))
+    # A fused kernel keeps all that feeds the state in float32.
+    rounded = stored if narrow.rounds_steps else Rounding.to("float32")
     if delta_bias is not None:
-        times = int(narrow.rounds_steps)
-        step = stored(step + stored(_factor(delta_bias), times)[:, None], times)
-    step = stored(softplus(step).ball if delta_softplus else step)
+        step = rounded(step + rounded(_factor(delta_bias))[:, None])
+    step = rounded(softplus(step).ball if delta_softplus else step)
     require(not (rate.mid > 0).any(), "A must not be positive")
     require(not (step.mid < 0).any(), "without softplus, delta and its bias must not be negative")
 
@@ -72,9 +73,9 @@ def selective_scan(
         return x.rearranged(lambda values: np.expand_dims(np.moveaxis(values, 2, 0), axis))
 
     start = rate.exact(np.zeros((batch, channels, size))) if state is None else _factor(state)
-    # The step may meet u or B first, in their dtype, and B may meet C before anything else.
-    drive = stored(by_step(stored(step * inputs), 3) * by_step(writes, 2)).nudged(size)
-    states = linear_scan(by_step(step, 3) * rate, drive, stored(start))
+    # The step may meet u or B first, and B may meet C before anything else.
+    drive = rounded(by_step(rounded(step * inputs), 3) * by_step(writes, 2)).nudged(size)
+    states = linear_scan(by_step(step, 3) * rate, drive, rounded(start))
     out = (stored(states) * by_step(reads, 2)).sum(-1).swapaxes(0, 1).swapaxes(1, 2)
     # In another order, a product may underflow before it meets the larger factors.
     others = math.prod(1 + _largest(x) for x in (step, inputs, writes, reads))

@@ -19,7 +19,7 @@ def causal_conv1d(
     return jnp.astype(jax.nn.silu(out) if activation else out, x.dtype), line[..., length:]
 
 
-@binds(**FORMULA | {"rounds_steps": False})
+@binds(targets=["jax-jit"], validates=False)
 def selective_scan(
     u: Tensor,
     delta: Tensor,
