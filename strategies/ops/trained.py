@@ -20,6 +20,7 @@ def sizes_within(
     """One of the options for each side. One side is kept, and the others are cut to the budget."""
     sizes = {name: draw(st.sampled_from(lengths)) for name, lengths in options.items()}
     spared = draw(st.sampled_from(list(options)))
+    budget //= draw(st.sampled_from((200, 1, 1, 1)))  # tiny calls have sides of 1 in every place
     return tuple(trimmed(sizes, [spared], lambda *sizes: cost(*sizes) > budget).values())
 
 
