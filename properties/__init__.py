@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 # A cause that several properties show is reported under the first of them.
 ORDER = (
     *("parity", "errors", "layout", "gradient", "batch", "purity", "determinism", "memory"),
-    *("sequence", "placement", "lifecycle", "process", "soak"),
+    *("sequence", "custom_op", "placement", "lifecycle", "process", "soak"),
 )
 
 

@@ -58,6 +58,8 @@ class Property:
     schedule: Schedule = field(default_factory=Schedule)
     forward: bool = False
     """Its one call to the target is `bench.run(case)`, which may therefore be started early."""
+    production_size: bool = False
+    """It takes cases of that size where there are smaller ones too."""
     tame: bool = False
     """It wants finite values of moderate size."""
     hundreds: bool = False

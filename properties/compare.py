@@ -60,7 +60,7 @@ def judge_tensor(
         shape, dtype = expected.ball.shape, expected.dtype
     else:
         shape, dtype = expected.shape, dtype_name(expected)
-    if failure := _wrong_form(got, shape, dtype, name):
+    if failure := wrong_form(got.shape, dtype_name(got), shape, dtype, name):
         if failure.kind != "wrong-dtype":
             return [failure]
         stored = _as_stored(expected, dtype, dtype_name(got))
@@ -211,10 +211,12 @@ def _count_weakness(bench: Bench, mid: Array, bound: Array, name: str) -> None:
             bench.count("weak:zeros would pass")
 
 
-def _wrong_form(got: Array, shape: Sequence[int], dtype: str, name: str) -> Failure | None:
+def wrong_form(
+    got_shape: Sequence[int], got_dtype: str, shape: Sequence[int], dtype: str, name: str
+) -> Failure | None:
     for kind, what, found, wanted in (
-        ("wrong-shape", "shape", list(got.shape), list(shape)),
-        ("wrong-dtype", "dtype", dtype_name(got), dtype),
+        ("wrong-shape", "shape", list(got_shape), list(shape)),
+        ("wrong-dtype", "dtype", got_dtype, dtype),
     ):
         if found != wanted:
             facts: Facts = {"output": name, "got": found, "expected": wanted}
@@ -229,7 +231,9 @@ def _judge_choice(got: Sequence[Array], expected: AnyOf) -> list[Failure]:
         other = is_float(dtype_name(example)) and dtype_name(values) in expected.other_dtypes
         shape = values.shape if free_shape else example.shape
         dtype = dtype_name(values if indices or other else example)
-        if failure := _wrong_form(values, shape, dtype, output_name(index)):
+        if failure := wrong_form(
+            values.shape, dtype_name(values), shape, dtype, output_name(index)
+        ):
             return [failure]
     with np.errstate(all="ignore"):
         objection = expected.objection(got)

@@ -70,6 +70,11 @@ def narrowed(failure: Failure, wrong: Array, place: int) -> Failure:
     return replace(failure, message=message, facts=facts, wrong=wrong)
 
 
+def wrong_element(facts: Facts) -> Failure:
+    """For an output of which only the facts are at hand."""
+    return Failure("wrong-value", _sentence(facts, "expected"), facts["output"], facts)
+
+
 def _mismatch(kind: str, mask: Array, evidence: dict[str, Array], name: str) -> Failure:
     found = Failure(kind, "", name, evidence=evidence, wrong=mask)
     facts = found.element(int(mask.argmax()))

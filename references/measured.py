@@ -5,6 +5,7 @@ docs/oracle.md has the reasons.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,25 @@ def measured_ball(seen: Measurement, around: Circumstances, arithmetic: Arithmet
     if around.gradient:
         # A backward pass is mostly differences of terms as large as its largest result.
         scale = np.maximum(np.maximum(scale, hidden / 2), size.max(initial=0.0))
-    rad = (_ROUNDINGS + _sum_roundings(seen, around, unit)) * unit * scale + 4 * unit * hidden
+    sums = _sum_roundings(seen, around, unit)
+    rad = measured_radius(np, scale, hidden, seen.narrow_error, sums, around, arithmetic)
+    # Only where the reference itself fails in float32 may a kernel give NaN.
+    rad = np.where(rad < ANY_NUMBER, rad, np.where(np.isinf(hidden), np.inf, ANY_NUMBER))
+    return Ball(truth, with_special_values(truth, rad, around), arithmetic)
+
+
+def measured_radius(
+    xp: Any,
+    scale: Any,
+    hidden: Any,
+    narrow_error: Any,
+    sums: float,
+    around: Circumstances,
+    arithmetic: Arithmetic,
+) -> Any:
+    """For arrays of NumPy or of a framework like it. `narrow_error` may be None."""
+    unit = arithmetic.roundoff
+    rad = (_ROUNDINGS + sums) * unit * scale + 4 * unit * hidden
     if around.gradient or arithmetic.approximates:
         rad = rad + _FLOOR_ROUNDINGS * unit * around.input_scale
     if arithmetic.tf32 and arithmetic.dtype == "float32":
@@ -120,14 +139,14 @@ def measured_ball(seen: Measurement, around: Circumstances, arithmetic: Arithmet
     if (stored := float_format(arithmetic.dtype).roundoff) > unit:
         # Room for an intermediate or two in the tensors' dtype, and none for an accumulator.
         every_step = around.gradient or arithmetic.rounds_steps
-        like_reference = np.fmin(2 * seen.narrow_error, (12 if every_step else 8) * stored * scale)
-        rad = rad + np.maximum((4 if every_step else 2) * stored * scale, like_reference)
+        room = (4 if every_step else 2) * stored * scale
+        if narrow_error is not None:
+            most = (12 if every_step else 8) * stored * scale
+            room = xp.maximum(room, xp.fmin(2 * narrow_error, most))
+        rad = rad + room
         if around.gradient:
             rad = rad + stored * around.input_scale
-    rad = rad + _underflow(around, arithmetic)
-    # Only where the reference itself fails in float32 may a kernel give NaN.
-    rad = np.where(rad < ANY_NUMBER, rad, np.where(np.isinf(hidden), np.inf, ANY_NUMBER))
-    return Ball(truth, with_special_values(truth, rad, around), arithmetic)
+    return rad + _underflow(around, arithmetic)
 
 
 def measured_integers(

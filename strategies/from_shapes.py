@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from opfuzz.case import Case
+from opfuzz.case import PRODUCTION_SIZE, Case
 from opfuzz.core.dtypes import Array, Shape
 from opfuzz.core.errors import OpfuzzError
-from opfuzz.core.shapes import Patterns, conditions_of, solve, terms_of
+from opfuzz.core.large import MOST_ELEMENTS, ORDINARY, taken
+from opfuzz.core.shapes import ANY_LENGTH, Patterns, conditions_of, solve, terms_of
 from opfuzz.core.terms import Allowed, Condition, Term, satisfy
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import sides
 from opfuzz.strategies.values import Fill
 
-_MOST_ELEMENTS = 300_000
+_AT_LIMITS = (*[""] * 20, "at", "at", "just below", "in the upper half")
 
 
 @st.composite
@@ -32,10 +33,12 @@ def recipes(
     fill: Callable[[str, str, Mapping[str, int]], Fill],
     attrs: Mapping[str, Any],
     needs: Callable[[Shape], Sequence[Condition]] = lambda leading: (),
+    reaches_limits: bool = False,
 ) -> Recipe:
     """`fill` gets a tensor's name, its dtype and the sides' lengths. An attr may be a strategy.
 
-    `needs` tells, for some leading axes, what else the lengths must meet.
+    `needs` tells, for some leading axes, what else the lengths must meet. With `reaches_limits`,
+    some calls have the longest sides that are allowed, however large that makes them.
     """
     has_leading = any(pattern.leading for pattern in patterns.values())
     extra = draw(st.sampled_from([1, 0, 2, 1])) if has_leading else 0
@@ -48,13 +51,37 @@ def recipes(
         side: _allowed_near(length, allowed[side])
         for side, length in zip(allowed, drawn[extra:], strict=True)
     }
-    lengths = fitted(lengths, leading, patterns, allowed, needs(leading))
+    most, longest = ORDINARY, _at_limits(lengths, allowed)
+    if (
+        reaches_limits
+        and _largest(patterns, longest, ()) > most
+        and (where := draw(st.sampled_from(_AT_LIMITS)))
+    ):
+        most, leading = MOST_ELEMENTS, (1,) * len(leading)
+        for side, length in longest.items():
+            shorter = {"at": 0, "just below": 1}.get(where)
+            shorter = draw(st.integers(0, length // 2)) if shorter is None else shorter
+            lengths[side] = _at_most(length - shorter, allowed[side])
+    lengths = fitted(lengths, leading, patterns, allowed, needs(leading), most)
     inputs = {}
     for name, pattern in patterns.items():
         own = draw(st.sampled_from(own_dtypes.get(name, [dtype])))
         inputs[name] = Input(pattern.shape(lengths, leading), own, fill(name, own, lengths))
     given = {n: draw(v) if isinstance(v, st.SearchStrategy) else v for n, v in attrs.items()}
-    return Recipe(op, inputs, given)
+    is_large = reaches_limits and _largest(patterns, lengths, leading) > ORDINARY
+    return Recipe(op, inputs, given, {PRODUCTION_SIZE.name: True} if is_large else {})
+
+
+def _at_limits(lengths: Mapping[str, int], allowed: Allowed) -> dict[str, int]:
+    """The sides that have no limit are short."""
+    return {
+        side: own[-1] if own[-1] < len(ANY_LENGTH) // 2 else _at_most(min(lengths[side], 3), own)
+        for side, own in allowed.items()
+    }
+
+
+def _largest(patterns: Patterns, lengths: Mapping[str, int], leading: Shape) -> int:
+    return max((math.prod(p.shape(lengths, leading)) for p in patterns.values()), default=0)
 
 
 def fitted(
@@ -63,6 +90,7 @@ def fitted(
     patterns: Patterns,
     allowed: Allowed,
     conditions: Sequence[Condition] = (),
+    most: int = ORDINARY,
 ) -> dict[str, int]:
     """Lengths near these that meet the conditions and, if their limits let them, the budget."""
     wishes, conditions = dict(wishes), [*conditions_of(patterns), *conditions]
@@ -84,7 +112,7 @@ def fitted(
             own = [side for side in to_cut if any(side in term.sides for term in largest.terms)]
             # A side of the largest tensor may have been raised for the sake of any other.
             to_cut = own if lengths == wishes else to_cut
-            if sizes[largest] <= _MOST_ELEMENTS or not to_cut:
+            if sizes[largest] <= most or not to_cut:
                 return lengths
         if not to_cut:
             return shortest(conditions, allowed)
@@ -117,7 +145,7 @@ def _at_most(length: int, allowed: Sequence[int]) -> int:
 
 def shorter_lengths(length: int, allowed: Sequence[int]) -> list[int]:
     """The shortest first, with the edges of tiles among them."""
-    wanted = [1, 2, 3, *(2**power + step for power in range(2, 17) for step in (0, 1))]
+    wanted = [1, 2, 3, *(2**power + step for power in range(2, 29) for step in (0, 1))]
     wanted += [length - (length >> shift) for shift in range(1, length.bit_length())]
     return sorted(n for n in {_at_most(n, allowed) for n in wanted} if n < length)
 
@@ -151,7 +179,7 @@ def cuts_from(
                         for axis, term in enumerate(terms, -len(terms)):
                             if side in term.sides:
                                 places = _kept(term, lengths, new, from_end, by_parts)
-                                kept[name] = values = values.take(places, axis, mode="wrap")
+                                kept[name] = values = taken(values, places, axis)
                     yield case.with_tensors(**kept), new
 
 

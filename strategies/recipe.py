@@ -1,5 +1,6 @@
 """A recipe is what Hypothesis draws: a call's structure, which any seed fills with values."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from opfuzz.case import ABSENT, Case
 from opfuzz.core.dtypes import Array, Shape, dtype_name, is_float
+from opfuzz.core.large import LARGE
 from opfuzz.strategies.values import Fill, Source, anything
 
 
@@ -35,6 +37,8 @@ class Recipe:
     ) -> Case:
         """Fill in values. Tame ones are finite and of moderate size, as gradients need."""
         source = Source.pick(rng, tame=tame, hundreds=hundreds)
+        if any(math.prod(each.shape) > LARGE for each in self.inputs.values()):
+            source = Source.pick_smooth(rng)
         with np.errstate(all="ignore"):
             tensors = {n: i.fill(source, i.shape, i.dtype) for n, i in self.inputs.items()}
             case = Case(self.op, tensors, self.attrs, plan=self.plan)

@@ -120,6 +120,12 @@ class Source:
     tame: bool
     special: bool
     """Whether this case gets NaN, infinities and extremes."""
+    smooth: bool = False
+    """Its values are tame, and seldom tie or sit at a kink."""
+
+    @classmethod
+    def pick_smooth(cls, rng: Generator) -> "Source":
+        return cls(rng, choose(rng, (_normal, _normal, _positive, _few_units)), True, False, True)
 
     @classmethod
     def pick(cls, rng: Generator, *, tame: bool = False, hundreds: bool = False) -> "Source":
@@ -137,7 +143,7 @@ def finite(source: Source, shape: Shape, dtype: str) -> Array:
     rng, size = source.rng, math.prod(shape)
     if not is_float(dtype):
         return _integers(source, size, dtype).reshape(shape)
-    own = rng.random() < 0.25
+    own = rng.random() < 0.25 and not source.smooth
     distribution = choose(rng, _TAME if source.tame else _ANY) if own else source.distribution
     values, largest = distribution(rng, size, dtype), float_format(dtype).largest
     if largest < _WIDEST_DRAW:

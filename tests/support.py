@@ -77,6 +77,26 @@ def run_python(*arguments, cwd=None, timeout=300, **options):
     )
 
 
+_RUN_EACH = """
+import runpy, sys
+for path in sys.argv[1:]:
+    try:
+        runpy.run_path(path)
+    except (AssertionError, ValueError):
+        print("outcome: fails")
+    else:
+        print("outcome: passes")
+"""
+
+
+def script_outcomes(folder, scripts):
+    """Whether each fails or passes. They share a process, since each would import its framework."""
+    paths = [write(folder / f"script{index}.py", script) for index, script in enumerate(scripts)]
+    shown = run_python("-c", _RUN_EACH, *paths)
+    assert shown.returncode == 0, shown.stderr
+    return [line.split()[1] for line in shown.stdout.splitlines() if line.startswith("outcome: ")]
+
+
 def run_cli(*arguments, cwd, **options):
     return run_python("-m", "opfuzz", *arguments, cwd=cwd, **options)
 

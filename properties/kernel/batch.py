@@ -29,6 +29,8 @@ _REGROUP, _BITWISE = PlanKey("regroup", "last"), PlanKey("bitwise", False)
 
 
 def items_are_independent(bench: Bench, case: Case) -> list[Failure]:
+    if case.is_large:  # its limits may allow no other size, which is quicker to learn
+        bench.kernel_op.check_rules(_regroup(bench, case)[0])
     expected = bench.expect(case)
     regrouped, picks, axis = _regroup(bench, case)
     expected_apart = bench.expect(regrouped)

@@ -9,6 +9,7 @@ from opfuzz.bench import Bench
 from opfuzz.case import Case, PlanKey
 from opfuzz.core.dtypes import Array, Shape, cast, is_float
 from opfuzz.core.errors import Unsupported
+from opfuzz.core.large import LARGE, kept, pooled
 from opfuzz.findings.failure import Failure, TargetFailed
 from opfuzz.op import KernelOp, Op
 from opfuzz.properties.base import Property
@@ -21,6 +22,7 @@ from opfuzz.properties.kernel.overwrites import (
     overwrite_script,
     training_step,
 )
+from opfuzz.properties.large import judge_large
 from opfuzz.properties.schedule import Schedule
 from opfuzz.references.expected import AnyOf, Bounded, differentiable_outputs
 from opfuzz.repro.scripts import forward_script, gradient_script
@@ -31,6 +33,8 @@ _PATTERN = PlanKey("cotangent", 1)
 
 
 def gradients_match_reference(bench: Bench, case: Case) -> list[Failure]:
+    if case.is_large and (found := _large_gradients(bench, case)) is not None:
+        return found
     expected = bench.expect(case)
     names, cotangents = differentiable_tensors(bench, case), cotangents_for(case, expected)
     if not names or not cotangents:
@@ -49,22 +53,45 @@ def gradients_match_reference(bench: Bench, case: Case) -> list[Failure]:
     return judge_gradients(bench, got["outputs"], gradients, wanted) + overwrites
 
 
+def _large_gradients(bench: Bench, case: Case) -> list[Failure] | None:
+    if not (outputs := bench.compare_large(case)):
+        return None
+    if wrong := judge_large(bench, outputs):
+        return wrong
+    names = differentiable_tensors(bench, case)
+    cotangents = _cotangents(case, [(form.shape, form.dtypes[0]) for form in outputs.expected])
+    if not names or not cotangents:
+        return None
+    seen = bench.compare_large(case, names, cotangents, COTANGENT_LAYOUT.of(case))
+    return judge_large(bench, seen, names) if seen else None
+
+
 def cotangent(shape: Shape, dtype: str, pattern: int, broadcast: bool = False) -> Array:
     """Ones for pattern 0; otherwise eighths from -2 to 2. Case files rely on this formula."""
     if broadcast and shape:
-        return np.broadcast_to(cotangent((1, *shape[1:]), dtype, pattern), shape).copy()
+        return kept(np.broadcast_to(cotangent((1, *shape[1:]), dtype, pattern), shape))
+    if math.prod(shape) > LARGE:
+        return pooled(shape, lambda small: cotangent(small, dtype, pattern))
     place = np.arange(1, math.prod(shape) + 1, dtype=np.int64) + 97 * pattern
     values = ((place * place % 1_000_003 * 31 + place * 7) % 33 - 16) / 8
     return cast(values if pattern else np.ones(place.shape), dtype).reshape(shape)
 
 
 def cotangents_for(case: Case, expected: Sequence[Bounded | Array] | AnyOf) -> list[Array]:
+    forms = [
+        (output.ball.shape, output.dtype) if isinstance(output, Bounded) else ((), "")
+        for output in differentiable_outputs(expected)
+    ]
+    return _cotangents(case, forms)
+
+
+def _cotangents(case: Case, forms: Sequence[tuple[Sequence[int], str]]) -> list[Array]:
     pattern = _PATTERN.of(case)
     broadcast = COTANGENT_LAYOUT.of(case) == "broadcast"
     return [
-        cotangent(output.ball.shape, output.dtype, pattern + index * bool(pattern), broadcast)
-        for index, output in enumerate(differentiable_outputs(expected))
-        if isinstance(output, Bounded) and is_float(output.dtype)
+        cotangent(tuple(shape), dtype, pattern + index * bool(pattern), broadcast)
+        for index, (shape, dtype) in enumerate(forms)
+        if is_float(dtype)
     ]
 
 
@@ -129,6 +156,7 @@ PROPERTIES = [
         render=_render,
         traits=lambda case: ["strided cotangent"] if COTANGENT_LAYOUT.of(case) else [],
         script=training_script,
+        production_size=True,
         tame=True,
         hundreds=True,
     )

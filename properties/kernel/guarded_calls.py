@@ -60,6 +60,23 @@ def spread(shape: Shape, axis: int, reach: int) -> Geometry:
     return Geometry(shape, tuple(strides), 0)
 
 
+def behind_rows(shape: Shape, rows: int) -> Geometry:
+    """Of a contiguous tensor with so many more rows."""
+    return geometry((rows + shape[0], *shape[1:]), None)
+
+
+def far_rows_call(runtime: Runtime, case: Case, tables: Sequence[str], rows: int) -> list[Array]:
+    """The tables lie behind so many rows. Outputs that are as long are read from there on."""
+    inputs = runtime.inputs(case)
+    for at, (name, values) in enumerate(case.tensors.items()):
+        if name in tables:
+            inputs[at] = runtime.place_sparsely(values, behind_rows(values.shape, rows))
+    if not all(map(runtime.is_tensor, inputs)):
+        raise Unsupported("the framework cannot use untouched virtual memory")
+    outputs = runtime.run(case, inputs)
+    return runtime.fetch([o[rows:] if o.ndim and len(o) > rows else o for o in outputs])
+
+
 def spread_call(runtime: Runtime, case: Case, name: str, axis: int, reach: int) -> list[Array]:
     inputs, values = runtime.inputs(case), case.tensors[name]
     view = spread(values.shape, axis, reach)

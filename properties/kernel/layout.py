@@ -41,5 +41,6 @@ PROPERTIES = [
         prepare=with_drawn_layouts,
         script=forward_script,
         forward=True,
+        production_size=True,
     )
 ]

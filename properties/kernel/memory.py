@@ -16,6 +16,7 @@ from opfuzz.op import Op
 from opfuzz.properties.base import Property
 from opfuzz.properties.compare import judge, judge_gradients
 from opfuzz.properties.declared import differentiable_tensors
+from opfuzz.properties.kernel import far_rows
 from opfuzz.properties.kernel.gradient import cotangents_for
 from opfuzz.properties.kernel.guarded_calls import guarded_call, spread, spread_call
 from opfuzz.properties.kernel.layout import why_contiguous_only, with_drawn_layouts
@@ -35,6 +36,8 @@ def call_keeps_to_its_tensors(bench: Bench, case: Case) -> list[Failure]:
     expected = bench.expect(case)
     if SPREAD.of(case):
         return _far_rows_are_reached(bench, case, expected)
+    if far_rows.FAR.of(case):
+        return far_rows.indices_reach_them(bench, case, expected)
     call = _GuardedCall(bench, case, expected)
     try:
         seen = call.run()
@@ -170,6 +173,8 @@ def _spreadable(case: Case) -> list[tuple[str, int]]:
 
 def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
     strided = not why_contiguous_only(bench.op, bench.target)
+    if bench.settings.huge_offsets and (far := far_rows.drawn(bench, case, rng)):
+        return far
     if strided and bench.settings.huge_offsets and rng.random() < 0.25 and _spreadable(case):
         return SPREAD.set(case, list(choose(rng, _spreadable(case))))
     if strided and rng.random() < 0.3:
@@ -189,6 +194,8 @@ def _smaller(case: Case) -> Iterator[Case]:
 
 
 def _render(case: Case) -> list[str]:
+    if far_rows.FAR.of(case):
+        return far_rows.render(case)
     if not SPREAD.of(case):
         return ["forward and backward pass"] if _BACKWARD.of(case) else []
     name, axis = SPREAD.of(case)
@@ -199,6 +206,8 @@ def _render(case: Case) -> list[str]:
 def _script(bench: Bench, case: Case, failure: Failure) -> str | None:
     if SPREAD.of(case):
         return spread_script(bench, case, failure)
+    if far_rows.FAR.of(case):
+        return far_rows.script(bench, case, failure)
     call = _GuardedCall(bench, case, bench.expect(case))
     return guarded_script(bench, case, failure, call.poison, call.names, call.cotangents)
 
@@ -215,7 +224,7 @@ PROPERTIES = [
         prepare=_prepare,
         smaller=_smaller,
         render=_render,
-        traits=lambda case: [key.name for key in (SPREAD, _BACKWARD) if key.of(case)],
+        traits=lambda case: [key.name for key in (SPREAD, far_rows.FAR, _BACKWARD) if key.of(case)],
         script=_script,
     )
 ]

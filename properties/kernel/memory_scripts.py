@@ -1,13 +1,13 @@
 """Stand-alone scripts for the findings of `memory`, in PyTorch or NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from opfuzz.bench import Bench
 from opfuzz.case import Case, PlanKey
 from opfuzz.core.dtypes import Array, dtype_name, numpy_dtype
-from opfuzz.core.layout import INT32_RANGE, geometry, place_in_virtual_memory
+from opfuzz.core.layout import INT32_RANGE, Geometry, geometry, place_in_virtual_memory
 from opfuzz.findings.failure import Failure
 from opfuzz.properties.kernel.guarded_calls import is_built_in, spread
 from opfuzz.registry import package_root
@@ -145,9 +145,18 @@ def _allocators(bench: Bench) -> str:
 
 def spread_script(bench: Bench, case: Case, failure: Failure) -> str | None:
     name, axis = SPREAD.of(case)
-    view = spread(case.tensors[name].shape, axis, INT32_RANGE)
+    views = {name: spread(case.tensors[name].shape, axis, INT32_RANGE)}
+    return sparse_script(bench, case, failure, views)
+
+
+def sparse_script(
+    bench: Bench, case: Case, failure: Failure, views: Mapping[str, Geometry], skipped: int = 0
+) -> str | None:
+    """These tensors lie in huge ones. An output as long as those is read after `skipped` rows."""
     if not (placing := _SPREAD.get(_framework(bench))):
         return None
-    body = placing.format(at=list(case.tensors).index(name), view=view)
-    body += f"got = outputs(call(inputs))[{failure.output_position}]\n{assertion(failure)}"
-    return program(bench, failure, body, inputs=case)
+    body = "".join(placing.format(at=list(case.tensors).index(n), view=v) for n, v in views.items())
+    body += f"got = as_list(call(inputs))[{failure.output_position}]\n"
+    if skipped:
+        body += f"got = got[{skipped}:] if got.ndim and len(got) > {skipped} else got\n"
+    return program(bench, failure, f"{body}got = host(got)\n{assertion(failure)}", inputs=case)

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from opfuzz.core.dtypes import Array, dtype_name
+from opfuzz.core.large import is_large, kept
 from opfuzz.core.layout import RECORDED, Layout, geometry
 
 Side: TypeAlias = Mapping[str, int]
@@ -40,6 +41,8 @@ IMPLEMENTATION = PlanKey("implementation", "")
 """Which one runs the call, where a target has several of the op."""
 EARLIER = PlanKey["Case | None"]("earlier", None)
 """The call that comes first, in a case of two. It is the only entry that is not JSON data."""
+PRODUCTION_SIZE = PlanKey("production_size", False)
+"""It was drawn at a size that only an op's limits ask for."""
 FAULT, BROKEN_ARGUMENT = PlanKey("fault", ""), PlanKey("argument", "")
 """For a call that is invalid on purpose: in what way, and where."""
 
@@ -95,6 +98,10 @@ class Case:
         return sum(values.size for values in self.tensors.values())
 
     @property
+    def is_large(self) -> bool:
+        return any(map(is_large, self.tensors.values()))
+
+    @property
     def dtype(self) -> str | None:
         """The dtype of the first tensor."""
         return next((dtype_name(values) for values in self.tensors.values()), None)
@@ -118,7 +125,7 @@ class Case:
             strides = geometry(values.shape, layout).strides
             if 0 in strides and values.size:
                 first = tuple(slice(None) if stride else slice(1) for stride in strides)
-                tensors[name] = np.broadcast_to(values[first], values.shape).copy()
+                tensors[name] = kept(np.broadcast_to(values[first], values.shape))
         return replace(self, tensors=tensors, layouts=fitting)
 
     def without(self, name: str) -> "Case":

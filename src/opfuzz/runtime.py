@@ -69,6 +69,8 @@ class Runtime:
 
     in_a_loop: str | None = None
     """The "module:Class" that `soak` uses instead, where a training loop calls an op otherwise."""
+    xp: Any = np
+    """The module whose functions take what `hold` and `widened` return."""
     after_run: Callable[[Sequence[Tensor], Sequence[Tensor]], None] | None = None
     """Shown the inputs and outputs of each `run`, so that a routine can look between two passes."""
 
@@ -206,6 +208,17 @@ class Runtime:
         if self.after_run:
             self.after_run(tensors, outputs)
         return outputs
+
+    def hold(self, tensors: Sequence[Tensor]) -> list[Any]:
+        """Like `fetch`, but a framework that computes as NumPy does leaves them on its device."""
+        return self.fetch(tensors)
+
+    def widened(self, held: Any) -> Any:
+        return held.astype(np.float64, copy=False)
+
+    def on_its_device(self) -> AbstractContextManager[object]:
+        """A context in which the tensors that a reference makes land beside its inputs."""
+        return nullcontext()
 
     def fetch(self, tensors: Sequence[Tensor]) -> list[Array]:
         # A device reports an op's error when its result is read.

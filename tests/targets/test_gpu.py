@@ -7,6 +7,7 @@ from support import ROOT, assert_passes, needs, new_findings, search
 
 pytestmark = pytest.mark.skipif(not visible_gpus(), reason="there is no NVIDIA GPU")
 KERNELS = ROOT / "tests/fixtures/on_gpu.py"
+GRAPHS = ROOT / "tests/fixtures/graphs_on_gpu.py"
 
 
 @pytest.mark.parametrize("target", ["torch:cuda", "torch-compile:cuda"])
@@ -41,3 +42,40 @@ def test_a_store_past_the_end_is_seen():
     needs("torch", "triton")
     finding, *_ = new_findings(search("exp", "unmasked_store:cuda", "memory", source=KERNELS))
     assert finding.failure.kind == "write-out-of-bounds"
+
+
+def searched(kernel, prop, **settings):
+    needs("torch")
+    return search(kernel, f"{kernel}:cuda", prop, source=GRAPHS, **settings)
+
+
+def test_a_graph_that_is_replayed_on_new_inputs_passes():
+    assert_passes(searched("replays_on_new_inputs", "sequence", examples=30))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "kind"),
+    [
+        ("replays_on_the_captured_input", "stale-state"),
+        ("returns_the_static_output", "changed-output"),
+    ],
+)
+def test_a_graph_that_is_replayed_wrongly_is_found(kernel, kind):
+    (finding,) = new_findings(searched(kernel, "sequence"))
+    assert finding.failure.kind == kind
+
+
+@pytest.mark.parametrize(("prop", "comparisons"), [("parity", 2), ("gradient", 4), ("purity", 0)])
+def test_a_large_case_has_its_reference_on_the_gpu(prop, comparisons):
+    assert_passes(result := searched("large", prop, examples=2))
+    assert result.counts.get("size:judged on the device", 0) == comparisons
+
+
+def test_a_large_case_whose_reference_needs_the_cpu_is_judged_too():
+    assert_passes(result := searched("large_with_cpu_reference", "parity", examples=1))
+    assert "size:judged on the device" not in result.counts
+
+
+def test_an_index_whose_offset_passes_2_to_the_31_is_found():
+    (finding,) = new_findings(searched("narrow_lookup", "memory", huge_offsets=True))
+    assert finding.failure.kind == "offset-overflow"

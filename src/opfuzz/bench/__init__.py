@@ -10,15 +10,18 @@ from opfuzz.bench.parameters import Parameters
 from opfuzz.case import Case
 from opfuzz.core.dtypes import Array, dtype_name
 from opfuzz.core.errors import Unsupported
+from opfuzz.core.large import BYTES_PER_ELEMENT
 from opfuzz.core.settings import Settings
 from opfuzz.core.tallies import Tally
 from opfuzz.findings.failure import TargetFailed
 from opfuzz.op import KernelOp, Op
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.expected import Bounded, Expected
+from opfuzz.references.large import Comparison
 from opfuzz.target import Target
 from opfuzz.worker.calls import forward
 from opfuzz.worker.pool import WorkerPool
+from opfuzz.worker.watchdog import MEGABYTE
 
 
 def arithmetic_of(target: Target, op: str) -> Callable[[str], Arithmetic]:
@@ -142,6 +145,23 @@ class Bench:
             return op.expect_on(self, case, names, cotangents)
         return op.expect_gradients(case, self.arithmetic, cotangents, names)
 
+    def compare_large(
+        self,
+        case: Case,
+        names: Sequence[str] = (),
+        cotangents: Sequence[Array] = (),
+        layout: str = "",
+    ) -> Comparison | None:
+        """`run` and `expect` in one, with no array sent back. None where that cannot be."""
+        if case.is_large and isinstance(op := self.kernel_op, OpWithWorker):
+            return op.compare_on(self, case, names, cotangents, layout)
+        return None
+
+    def room_for(self, case: Case) -> float:
+        """By how much the limits on time and memory grow for it."""
+        needed = BYTES_PER_ELEMENT * sum(call.elements for call in case.calls if call.is_large)
+        return 1 + needed / (self.settings.memory * MEGABYTE)
+
 
 class OpWithWorker(KernelOp, ABC):
     """An op whose reference needs a worker, as a user's function does."""
@@ -151,3 +171,14 @@ class OpWithWorker(KernelOp, ABC):
         self, bench: Bench, case: Case, names: Sequence[str] = (), cotangents: Sequence[Array] = ()
     ) -> list[Bounded]:
         """The right outputs or, with `names`, the gradients of those tensors."""
+
+    @abstractmethod
+    def compare_on(
+        self,
+        bench: Bench,
+        case: Case,
+        names: Sequence[str],
+        cotangents: Sequence[Array],
+        layout: str,
+    ) -> Comparison | None:
+        """How the kernel's own lie to those. The cotangents get `layout`."""

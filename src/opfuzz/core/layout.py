@@ -104,8 +104,15 @@ def storage(values: Array, strides: Shape | None, offset: int) -> Array:
     return flat
 
 
+def last_corner(shape: Shape) -> tuple[slice, ...]:
+    return tuple(slice(-side, None) for side in shape)
+
+
 def place_in_virtual_memory(values: Array, view: Geometry) -> Array:
-    """Only the pages that hold values are touched. An offset that wraps around finds zeros."""
+    """Only the pages that hold values are touched. An offset that wraps around finds zeros.
+
+    A view that is larger than the values gets them in its last corner.
+    """
     lead = INT32_RANGE if view.storage_size > INT32_RANGE else 0
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
     try:
@@ -113,5 +120,5 @@ def place_in_virtual_memory(values: Array, view: Geometry) -> Array:
     except OSError:
         raise Unsupported("the system refused virtual memory for 2^32 elements") from None
     placed = strided_view(np.frombuffer(memory, values.dtype), replace(view, offset=lead))
-    placed[...] = values
+    placed[last_corner(values.shape)] = values
     return placed

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from opfuzz.core.dtypes import dtype_name, numpy_dtype
+from opfuzz.core.large import pool_of, steps_of, view_of
 
 _LENGTHS = struct.Struct("<QQ")
 
@@ -32,6 +33,8 @@ def encode(message: object) -> bytes:
 
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray):
+            if steps := steps_of(value):
+                return {"$view": [pool_of(value), value.shape, steps]}
             return {"$array": [dtype_name(value), value.shape, *span(value.tobytes())]}
         if isinstance(value, np.generic):
             return value.item()
@@ -59,6 +62,8 @@ def _decode(body: bytearray, text_size: int) -> Any:
         if "$array" in fields:
             dtype, shape, start, size = fields["$array"]
             return np.frombuffer(blobs[start : start + size], _dtype(dtype)).reshape(shape)
+        if "$view" in fields:
+            return view_of(*fields["$view"])
         if "$bytes" in fields:
             start, size = fields["$bytes"]
             return bytes(blobs[start : start + size])

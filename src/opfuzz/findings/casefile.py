@@ -16,6 +16,7 @@ from opfuzz.case import EARLIER, Case
 from opfuzz.core.dtypes import Array, cast, dtype_name, is_float, numpy_dtype
 from opfuzz.core.errors import OpfuzzError
 from opfuzz.core.files import as_text, read_bytes, write_whole
+from opfuzz.core.large import MOST_ELEMENTS, pool_of, steps_of, view_of
 from opfuzz.core.layout import KINDS, RECORDED, Layout, geometry
 from opfuzz.findings.case_marks import FORMAT, MOST_FILE_BYTES, has_mark, is_cut_short
 from opfuzz.findings.failure import Failure
@@ -193,7 +194,8 @@ def _read_case(document: Mapping[str, Any], room: list[int]) -> Case:
             layouts[name] = layout = Layout(**entry["layout"])
             if layout.kind not in (*KINDS, RECORDED) or not layout.fits(values.shape):
                 raise ValueError(f"{name} cannot have the layout {entry['layout']}")
-            _reserve(name, geometry(values.shape, layout).storage_size * values.itemsize, room)
+            if layout.kind == RECORDED or not steps_of(values):
+                _reserve(name, geometry(values.shape, layout).storage_size * values.itemsize, room)
     case = Case(
         _typed(document, "op", str, None),
         tensors,
@@ -209,6 +211,8 @@ def _read_case(document: Mapping[str, Any], room: list[int]) -> Case:
 def _tensor_json(values: Array) -> dict[str, Any]:
     name = dtype_name(values)
     head = {"dtype": name, "shape": list(values.shape)}
+    if steps := steps_of(values):
+        return {**head, "steps": list(steps), "pool": _tensor_json(pool_of(values))}
     if values.size > _MOST_LISTED:
         little = values.astype(values.dtype.newbyteorder("<"), copy=False)
         return {**head, "zlib": base64.b64encode(zlib.compress(little.tobytes())).decode()}
@@ -230,6 +234,10 @@ def _read_tensor(name: str, entry: Mapping[str, Any], room: list[int]) -> Array:
     if not all(type(side) is int and side >= 0 for side in shape) or len(shape) > 32:
         raise ValueError(f"{name} cannot have the shape {shape}")
     count = math.prod(shape)
+    if "pool" in entry:
+        if not 0 < count <= MOST_ELEMENTS:
+            raise ValueError(f"{name} cannot have the shape {shape}")
+        return view_of(_read_tensor(name, entry["pool"], room), tuple(shape), entry["steps"])
     # Empty tensors are charged for their other sides, which an output may inherit.
     _reserve(name, math.prod(side or 1 for side in shape) * dtype.itemsize, room)
     if "zlib" in entry:

@@ -24,6 +24,7 @@ KINDS = (
     *("accepted-invalid", "broken-after-error", "wrong-exception", "wrong-error"),
     *("mutated-input", "changed-output", "aliased-output", "nondeterministic", STALE),
     *("read-out-of-bounds", "write-out-of-bounds", "unwritten-output", "offset-overflow"),
+    *("wrong-fake", "wrong-schema"),
     *("wrong-placement", "wrong-details", "lost-item", "native-error"),
     *("leak", "retracing", "non-finite"),
 )
@@ -92,6 +93,12 @@ class Failure:
         if "index" not in (facts := self.facts):
             return 0.0
         return float(excess(facts.get("got", 0), facts.get("expected", 0), facts.get("bound", 0)))
+
+    @property
+    def is_out_of_memory(self) -> bool:
+        """By the watchdog's verdict, or by an allocator's."""
+        refused = re.search("out of memory|allocate|RESOURCE_EXHAUSTED", self.facts.get("text", ""))
+        return self.kind == "out-of-memory" or bool(refused)
 
     @property
     def output_position(self) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 
 from opfuzz.case import ABSENT, CONSTANTS, IMPLEMENTATION, Case
 from opfuzz.core.dtypes import Array, dtype_name, is_float
+from opfuzz.core.large import pool_of, steps_of
 from opfuzz.findings.casefile import CaseFile
 
 
@@ -36,6 +37,13 @@ def replay_command(path: str | Path, source: str | None) -> str:
 def describe_values(values: Array) -> str:
     if values.size == 0:
         return "empty"
+    if steps := steps_of(values):
+        pool = describe_values(pool_of(values))
+        return (
+            pool
+            if pool.startswith("all ") and " but " not in pool
+            else f"steps of {steps} through {pool}"
+        )
     with np.errstate(invalid="ignore"):
         flat = values.astype(np.float64).ravel() if is_float(dtype_name(values)) else values.ravel()
 

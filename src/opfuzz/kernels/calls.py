@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from opfuzz.case import Case
 from opfuzz.core.dtypes import FLOAT8S, Array, Shape, cast, dtype_name, float_format, is_float
 from opfuzz.core.errors import OpfuzzError
+from opfuzz.core.large import pooled
 from opfuzz.core.shapes import axes_of, conditions_of
 from opfuzz.core.terms import Condition, Term, satisfy
 from opfuzz.kernels.spec import Spec
@@ -38,6 +39,7 @@ def recipes(spec: Spec, dtype: str, prepared: Callable[[Case], Case]) -> st.Sear
             fill=partial(fill_of, spec),
             attrs={**spec.attrs, **given},
             needs=spec.needs,
+            reaches_limits=True,
         )
 
     calls = _side_attrs(spec).flatmap(with_sides) if spec.side_attrs else with_sides({})
@@ -70,10 +72,14 @@ def fill_of(spec: Spec, name: str, dtype: str, lengths: Mapping[str, int]) -> fi
     if name in spec.structures:
         return _structured(spec.structures[name], dtype, lengths)
     if name in spec.ranges:
-        return _in_range(*spec.ranges[name])
+        return _pooled(_in_range(*spec.ranges[name]))
     if slot := spec.slots.get(name):
         return around(slot.initial(), is_statistic=slot.is_buffer)
-    return _moderate
+    return _pooled(_moderate)
+
+
+def _pooled(fill: fills.Fill) -> fills.Fill:
+    return lambda source, shape, dtype: pooled(shape, lambda small: fill(source, small, dtype))
 
 
 def _structured(structure: Structure, dtype: str, lengths: Mapping[str, int]) -> fills.Fill:

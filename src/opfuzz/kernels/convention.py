@@ -13,7 +13,9 @@ from opfuzz.target import signature_of
 
 def plain_function(function: Any) -> Any:
     """What has the name and signature: `torch.library.custom_op` hides them in an object."""
-    return getattr(function, "_init_fn", function)
+    plain = getattr(function, "_init_fn", function)
+    is_triton_op = plain is not function and plain.__name__ == "backend_fn"
+    return function._abstract_fn if is_triton_op else plain
 
 
 def name_of(function: Any) -> str:

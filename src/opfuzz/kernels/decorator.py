@@ -12,6 +12,7 @@ import numpy as np
 from opfuzz.case import Case
 from opfuzz.core.dtypes import dtype_name, is_float
 from opfuzz.core.errors import OpfuzzError
+from opfuzz.core.large import pool_of
 from opfuzz.kernels import convention, modules
 from opfuzz.kernels.description import (
     Description,
@@ -118,7 +119,7 @@ def kernel(
         differentiable = [differentiable]
 
     def refuses(case: Case) -> str | None:
-        tensors = case.tensors.values()
+        tensors = list(map(pool_of, case.tensors.values()))
         if not empty and any(values.size == 0 for values in tensors):
             return "the kernel says empty=False"
         if finite and not all(np.isfinite(v).all() for v in tensors if is_float(dtype_name(v))):

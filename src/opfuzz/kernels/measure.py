@@ -39,9 +39,9 @@ class Reference:
             runtime.configure(case)
             seeds = [runtime.to_device(v) for name, v in arrays.items() if name.isdecimal()]
             _, found = runtime.backward(case, self._positions, seeds)
-        zeros = [np.zeros_like(arrays[self._names[position]]) for position in self._positions]
         return [
-            z if g is None else runtime.fetch([g])[0] for g, z in zip(found, zeros, strict=True)
+            np.zeros_like(arrays[self._names[at]]) if g is None else runtime.fetch([g])[0]
+            for g, at in zip(found, self._positions, strict=True)
         ]
 
     def attempt(self, arrays: Mapping[str, Array], like: Sequence[Array]) -> list[Array] | None:
@@ -90,17 +90,17 @@ def measure(
 
         # Zeros move too where that finds kinks or ties.
         at_zero = bool(wanted) or any(values.dtype.kind in "iu" for values in truth)
-        nudged = _nudged(wide, nudge, pairs, at_zero=at_zero)
-        runs = [reference.attempt(arrays, truth) or truth for arrays in nudged]
-        positive = reference.attempt(_map_floats(wide, np.abs), truth) or truth
+        near = nudged(wide, nudge, pairs, at_zero=at_zero)
+        runs = [reference.attempt(arrays, truth) or truth for arrays in near]
+        positive = reference.attempt(map_floats(wide, np.abs), truth) or truth
         native = reference.attempt(given, truth) if pairs > 1 else None
         double = any(values.dtype == np.float64 for values in case.tensors.values())
         # One run may round luckily, so its neighbours are run too. Opposite ones would share
         # their luck: a sum of two is exact in both, or in neither.
-        neighbours = islice(_nudged(wide, 2.0**-12, 2 * pairs, at_zero=False), 0, None, 2)
+        neighbours = islice(nudged(wide, 2.0**-12, 2 * pairs, at_zero=False), 0, None, 2)
         own_error = distance(None)
         for arrays in chain([wide], neighbours) if pairs > 1 else ():
-            single = _map_floats(arrays, lambda values: cast(values, "float32"))
+            single = map_floats(arrays, lambda values: cast(values, "float32"))
             exact = reference.attempt(in_float64(single), truth)
             if exact and (rounded := reference.attempt(single, truth)):
                 own_error = _larger(own_error, list(map(_distance, rounded, exact)))
@@ -124,14 +124,14 @@ def named_arrays(case: Case, cotangents: Sequence[Array]) -> dict[str, Array]:
 
 
 def in_float64(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return _map_floats(arrays, _widened)
+    return map_floats(arrays, _widened)
 
 
 def _widened(values: Array) -> Array:
     return values.astype(np.float64)
 
 
-def _map_floats(arrays: Mapping[str, Array], change: Callable[[Array], Array]) -> dict[str, Array]:
+def map_floats(arrays: Mapping[str, Array], change: Callable[[Array], Array]) -> dict[str, Array]:
     return {n: np.asarray(change(v)) if is_float(dtype_name(v)) else v for n, v in arrays.items()}
 
 
@@ -145,7 +145,7 @@ def _distance(a: Array, b: Array) -> Array:
     return np.where(np.isnan(gap), np.where(np.isfinite(b), np.inf, 0.0), gap)
 
 
-def _nudged(
+def nudged(
     arrays: Mapping[str, Array], nudge: float, pairs: int, *, at_zero: bool
 ) -> Iterator[dict[str, Array]]:
     """Pairs of opposite nudges. They are relative, so only `at_zero` moves zeros."""
@@ -157,7 +157,7 @@ def _nudged(
         return np.asarray((draw + np.copysign(0.5, draw)) * nudge * (size + at_zero * (size == 0)))
 
     for _ in range(pairs):
-        steps = _map_floats(arrays, step)
+        steps = map_floats(arrays, step)
         for sign in (1, -1):
             yield {
                 name: np.asarray(values + sign * steps[name])
@@ -168,11 +168,11 @@ def _nudged(
 
 
 def _is_rough(reference: Reference, arrays: Mapping[str, Array], truth: list[Array]) -> bool:
-    nudged = [
+    runs = [
         reference.attempt(a, truth) or truth
-        for a in _nudged(arrays, _FLOAT32_PROBE, 4, at_zero=False)
+        for a in nudged(arrays, _FLOAT32_PROBE, 4, at_zero=False)
     ]
-    for ups, downs in zip(nudged[::2], nudged[1::2], strict=True):
+    for ups, downs in zip(runs[::2], runs[1::2], strict=True):
         for up, down, middle in zip(ups, downs, truth, strict=True):
             if middle.dtype.kind == "f":
                 bend = np.abs(up + down - 2 * middle.astype(np.float64))

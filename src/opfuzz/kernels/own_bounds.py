@@ -52,31 +52,44 @@ class OwnBounds:
     ) -> None:
         """With `names`, they are the bounds of these tensors' gradients."""
         self._spec, self._bench, self._case, self._names = spec, bench, case, names
-        self._call = {"case": case, "wanted": names, "cotangents": cotangents}
-        dtypes = [dtype_name(values) for values in case.tensors.values()]
-        self._arithmetic = bench.arithmetic(_working_dtype(dtypes))
-        key = (*case.tensors, *dtypes, repr(case.attrs))
-        seen = self._ask(truth_of, narrow=not names and key not in output_dtypes)
-        self._truth: list[Array] = seen["truth"]
-        if names:
-            self._accepted = [[dtype_name(case.tensors[name])] for name in names]
-        else:
-            native = output_dtypes.setdefault(key, seen["dtypes"]) or []
-            self._accepted = [
-                _accepted_dtypes(dtype_name(truth), native[index : index + 1], dtypes)
-                for index, truth in enumerate(self._truth)
-            ]
-            self._declare_dtypes()
-        given = spec.for_reference(case, case.tensors).tensors
-        self._floats = {
-            n: v.astype(np.float64) for n, v in given.items() if is_float(dtype_name(v))
-        }
-        self._around = self._circumstances(cotangents)
+        self._call: dict[str, Any] = {"case": case, "wanted": names, "cotangents": cotangents}
+        self._cotangents, self._output_dtypes = cotangents, output_dtypes
+        self._dtypes = [dtype_name(values) for values in case.tensors.values()]
+        self._arithmetic = bench.arithmetic(_working_dtype(self._dtypes))
+        self._key = (*case.tensors, *self._dtypes, repr(case.attrs))
         self._looks: dict[Arithmetic, tuple[object, list[Bounded] | None]] = {}
         self._measurements: dict[tuple[Arithmetic, int], list[Bounded]] = {}
 
-    def _declare_dtypes(self) -> None:
-        spec, count = self._spec, len(self._truth)
+    def outputs(self) -> list[Bounded]:
+        seen = self._ask(truth_of, narrow=self._needs_native_dtypes)
+        self._truth: list[Array] = seen["truth"]
+        self._settle_dtypes(list(map(dtype_name, self._truth)), seen["dtypes"])
+        given = self._spec.for_reference(self._case, self._case.tensors).tensors
+        self._floats = {
+            n: v.astype(np.float64) for n, v in given.items() if is_float(dtype_name(v))
+        }
+        self._around = self._circumstances(self._cotangents)
+        with np.errstate(all="ignore"):
+            outputs = [self._least(index) for index in range(len(self._truth))]
+            if not self._names:
+                self._count_tightness()
+        return outputs
+
+    @property
+    def _needs_native_dtypes(self) -> bool:
+        return not self._names and self._key not in self._output_dtypes
+
+    def _settle_dtypes(self, wide: Sequence[str], native: list[str] | None) -> None:
+        """From those that the reference returned in float64, and in the case's own dtypes."""
+        spec, count = self._spec, len(wide)
+        if self._names:
+            self._accepted = [[dtype_name(self._case.tensors[name])] for name in self._names]
+            return
+        native = self._output_dtypes.setdefault(self._key, native) or []
+        self._accepted = [
+            _accepted_dtypes(dtype, native[index : index + 1], self._dtypes)
+            for index, dtype in enumerate(wide)
+        ]
         # A module's buffers follow its outputs in training mode.
         if spec.output_dtypes and len(spec.output_dtypes) not in (
             count,
@@ -89,12 +102,9 @@ class OwnBounds:
         for index, dtype in enumerate(spec.output_dtypes):
             self._accepted[index] = [dtype] if dtype else self._accepted[index]
 
-    def outputs(self) -> list[Bounded]:
-        with np.errstate(all="ignore"):
-            outputs = [self._least(index) for index in range(len(self._truth))]
-            if not self._names:
-                self._count_tightness()
-        return outputs
+    @staticmethod
+    def _fields(arithmetic: Arithmetic) -> dict[str, Any]:
+        return {k: v for k, v in asdict(arithmetic).items() if k != "conventions"}
 
     def _bounded(self, index: int, ball: Ball, **more: Any) -> Bounded:
         return Bounded(ball, self._accepted[index][0], self._accepted[index], **more)
@@ -135,7 +145,7 @@ class OwnBounds:
         if not self._bench.target.traces:
             return None
         if arithmetic not in self._looks or self._looks[arithmetic][0] is not got:
-            fields = {k: v for k, v in asdict(arithmetic).items() if k != "conventions"}
+            fields = self._fields(arithmetic)
             sights, unseen = self._ask(look_inside, arithmetic=fields, around=self._around, got=got)
             if unseen:
                 self._bench.count(BlackBox(unseen))
@@ -202,7 +212,8 @@ class OwnBounds:
         on_cpu = replace(bench.target, device=bench.target.device and "cpu")
         worker = bench.pool.worker(on_cpu, role="reference")
         try:
-            return worker.call(routine, self._call | arguments, timeout=30)
+            with worker.scaled_limits(bench.room_for(self._case)):
+                return worker.call(routine, self._call | arguments, timeout=30)
         except TargetFailed as failed:
             raise self._refusal(failed.failure) from None
         except OpfuzzError as error:

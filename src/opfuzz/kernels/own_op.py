@@ -14,12 +14,14 @@ from opfuzz.core.errors import BadReference, InvalidCall, Unsupported, require
 from opfuzz.core.tallies import Remark
 from opfuzz.kernels import calls
 from opfuzz.kernels.items import items_of
+from opfuzz.kernels.large_bounds import LargeBounds
 from opfuzz.kernels.own_bounds import OwnBounds
 from opfuzz.kernels.preparation import Preparation, stamped, unstamped
 from opfuzz.kernels.smaller import smaller
 from opfuzz.kernels.spec import Spec
 from opfuzz.op import no_items
 from opfuzz.references.expected import Bounded
+from opfuzz.references.large import Comparison
 from opfuzz.strategies.invalid import Break
 from opfuzz.strategies.values import Generator
 
@@ -90,6 +92,23 @@ class OwnOp(OpWithWorker):
     def expect_on(
         self, bench: Bench, case: Case, names: Sequence[str] = (), cotangents: Sequence[Array] = ()
     ) -> list[Bounded]:
+        self._admit(bench, case, names)
+        bounds = LargeBounds if case.is_large else OwnBounds
+        return bounds(self.spec, bench, case, self.output_dtypes, names, cotangents).outputs()
+
+    def compare_on(
+        self,
+        bench: Bench,
+        case: Case,
+        names: Sequence[str],
+        cotangents: Sequence[Array],
+        layout: str,
+    ) -> Comparison | None:
+        self._admit(bench, case, names)
+        bounds = LargeBounds(self.spec, bench, case, self.output_dtypes, names, cotangents)
+        return bounds.comparison(layout)
+
+    def _admit(self, bench: Bench, case: Case, names: Sequence[str]) -> None:
         if self.spec.is_own_reference:
             raise BadReference(
                 f"the kernel {self.name} is its own reference, so nothing would be tested; "
@@ -100,7 +119,6 @@ class OwnOp(OpWithWorker):
             bench.admit(case)
             if self.spec.inferred:
                 bench.count(Remark(Remark.inferred, self.spec.inferred))
-        return OwnBounds(self.spec, bench, case, self.output_dtypes, names, cotangents).outputs()
 
 
 def own_op(spec: Spec) -> OwnOp:

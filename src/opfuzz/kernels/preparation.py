@@ -22,6 +22,7 @@ from opfuzz.core.errors import (
     Unsupported,
     unknown_name,
 )
+from opfuzz.core.large import pool_of, steps_of
 from opfuzz.findings.render import describe_case
 from opfuzz.kernels import convention
 from opfuzz.kernels.spec import Spec
@@ -83,10 +84,10 @@ class Preparation:
     def _changes(self, case: Case) -> dict[str, Any]:
         function, given = self._spec.prepare, self._arguments(case)
         assert function
-        copies = {
-            name: given[name].copy() if name in case.tensors else given[name]
-            for name in convention.names_taken(function, list(given))
-        }
+        taken = convention.names_taken(function, list(given))
+        if any(steps_of(case.tensors[name]) for name in taken if name in case.tensors):
+            raise Unsupported("prepare= takes a tensor that is too large to be held whole")
+        copies = {n: given[n].copy() if n in case.tensors else given[n] for n in taken}
         try:
             with np.errstate(all="ignore"):
                 changes = function(**copies)
@@ -151,9 +152,10 @@ def unstamped(case: Case) -> Case:
 def _digest(case: Case) -> str:
     hasher = hashlib.sha1(repr(sorted(case.attrs.items())).encode(), usedforsecurity=False)
     for name, values in case.tensors.items():
+        shape, values = values.shape, pool_of(values)
         if is_float(dtype := dtype_name(values)):  # a case file keeps no NaN's sign or payload
             values = np.where(values != values, cast(np.nan, dtype), values)
-        hasher.update(f"{name}{dtype}{values.shape}".encode() + values.tobytes())
+        hasher.update(f"{name}{dtype}{shape}".encode() + values.tobytes())
     return hasher.hexdigest()
 
 

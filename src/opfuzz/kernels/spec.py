@@ -9,6 +9,7 @@ import numpy as np
 from opfuzz.case import ABSENT, Case
 from opfuzz.core.dtypes import Array, Shape
 from opfuzz.core.errors import require
+from opfuzz.core.large import pool_of
 from opfuzz.core.shapes import Pattern, solve
 from opfuzz.core.terms import Allowed, Condition, Term
 from opfuzz.kernels.module_state import Slot
@@ -42,7 +43,7 @@ class Spec(Truth):
         self.lengths_in(case)
         for name, (low, high) in self.ranges.items():
             if name in case.tensors:
-                values = case.tensors[name].astype(np.float64)
+                values = pool_of(case.tensors[name]).astype(np.float64)
                 require(((values >= low) & (values <= high)).all(), f"{name} is out of range")
 
     def lengths_in(self, case: Case) -> dict[str, int]:

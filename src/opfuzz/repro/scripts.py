@@ -13,6 +13,7 @@ import numpy as np
 from opfuzz.bench import Bench
 from opfuzz.case import ABSENT, Case
 from opfuzz.core.dtypes import Array, dtype_name, is_float
+from opfuzz.core.large import pool_of, steps_of
 from opfuzz.core.layout import Layout, geometry, storage
 from opfuzz.findings.failure import Failure
 from opfuzz.registry import package_root
@@ -42,6 +43,8 @@ kernels = globals().get("kernels", {{}})
 def keep(*arguments, name=None, **keywords):
     def decorate(function):
         plain = getattr(function, "_init_fn", function)
+        if getattr(plain, "__name__", "") == "backend_fn":
+            plain = function._abstract_fn
         kernels[name or getattr(plain, "__name__", type(function).__name__)] = function
         return function
 
@@ -213,6 +216,11 @@ def with_header(title: str, code: str) -> str:
 def array_literal(values: Array) -> str:
     name = dtype_name(values)
     dtype = f"np.{name}" if hasattr(np, name) else f"ml_dtypes.{name}"
+    if steps := steps_of(values):
+        strides = tuple(step * values.itemsize for step in steps)
+        return (
+            f"np.ndarray({values.shape}, {dtype}, {array_literal(pool_of(values))}, 0, {strides})"
+        )
     plain = values.astype(np.float64) if is_float(name) else values
     if values.size == 0:
         return f"np.zeros({values.shape}, {dtype})"

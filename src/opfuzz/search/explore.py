@@ -139,6 +139,8 @@ class _Search:
             if isinstance(case, Unsupported):
                 self._unsupported[str(case)] += 1
                 continue
+            if not self._pace.is_due(case, self._trial.property):
+                break
             if not all(map(self._affords, case.calls)):
                 self._unsupported["they were too large for the kernel's pace so far"] += 1
                 break
@@ -208,6 +210,7 @@ class _Search:
         trial, bench = self._trial, self._trial.bench
         waited, waited_for_all = bench.worker.seconds, bench.pool.seconds_waited
         bench.begin_case()
+        begun = time.monotonic()
         try:
             with bench.worker.scaled_limits(HASTY if self._stalls else 1):
                 failures = trial.new_failures(case)
@@ -222,6 +225,7 @@ class _Search:
                 self._leave_unconfirmed(case, None)
             raise
         finally:
+            self._pace.spend(case, trial.property, time.monotonic() - begun)
             self._result.target_seconds += bench.worker.seconds - waited
         self._result.cases += 1
         if bench.target.is_kernel and not failures:

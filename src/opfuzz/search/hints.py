@@ -38,6 +38,6 @@ def _keywords(trial: Trial, confirmed: Confirmed, traits: set[str]) -> Iterator[
         own = [] if trial.bench.target.own_op else trial.bench.binding.tensor_names
         names = dict(zip(case.positions, own, strict=False))
         yield f"mutates=[{names.get(failure.symptom, failure.symptom)!r}]"
-    if failure.kind == "wrong-value" and not (confirmed.rate or confirmed.history):
+    if failure.kind == "wrong-value" and not (confirmed.rate or confirmed.history or case.is_large):
         with contextlib.suppress(OutOfTime):
             yield from arithmetic_keywords(trial, case)

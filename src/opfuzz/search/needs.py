@@ -11,6 +11,7 @@ import numpy as np
 
 from opfuzz.case import Case
 from opfuzz.core.dtypes import cast, dtype_name, is_float
+from opfuzz.core.large import pool_of, with_pool
 from opfuzz.findings.failure import Failure
 from opfuzz.op import KernelOp
 from opfuzz.search import variants
@@ -76,12 +77,13 @@ def with_other_values(op: KernelOp, case: Case, *, finite: bool = False) -> Iter
     """Ordinary ones, in the tensors that may hold any. NaN and infinity stay, unless `finite`."""
     rng, case = np.random.default_rng(0), op.drawn(case)
     names = op.differentiable or list(case.tensors)[:1]
-    free = {name: values for name, values in case.tensors.items() if name in names}
+    free = {name: pool_of(values) for name, values in case.tensors.items() if name in names}
     for _ in range(_OTHER_VALUES):
         changed = {}
         for name, values in free.items():
             drawn = rng.standard_normal(values.shape)
             drawn = drawn if is_float(dtype_name(values)) else np.abs(drawn) * 20
             replaced = np.isfinite(values) | finite
-            changed[name] = np.where(replaced, cast(drawn, dtype_name(values)), values)
+            pool = np.where(replaced, cast(drawn, dtype_name(values)), values)
+            changed[name] = with_pool(case.tensors[name], pool)
         yield op.prepared(case.with_tensors(**changed))

@@ -7,11 +7,13 @@ ramp up, and a case is passed over if its time, predicted from the longest seen,
 import math
 from functools import cache
 
-from opfuzz.case import Case
+from opfuzz.case import PRODUCTION_SIZE, Case
+from opfuzz.properties.base import Property
 
 # Nothing is predicted from calls that are quicker than this, so a seed keeps its meaning.
 _NEGLIGIBLE_SECONDS = 0.004
 _RAMP_START, _RAMP_STRUCTURES = 256, 10
+_MOST_PRODUCTION_SECONDS = 60
 
 
 class Pace:
@@ -20,12 +22,36 @@ class Pace:
         self._times: dict[object, dict[int, list[float]]] = {}
         """For each side, by the bit length of its length: the two least times seen."""
         self._overhead = math.inf
+        self._spent = {False: 0.0, True: 0.0}
+        """Seconds, by whether the cases were of production size."""
+        self._largest: dict[str, int] = {}
+        """By property, the most elements of such a case."""
+
+    def is_due(self, case: Case, claim: Property) -> bool:
+        """Cases of production size get a third of the time, unless there are no others.
+
+        A larger one than any before is always due, so that a short run reaches the limits.
+        """
+        if not (PRODUCTION_SIZE.of(case) and self._spent[False]):
+            return True
+        is_record = case.elements > self._largest.get(claim.name, 0)
+        return claim.production_size and (is_record or 2 * self._spent[True] <= self._spent[False])
+
+    def spend(self, case: Case, claim: Property, seconds: float) -> None:
+        self._spent[PRODUCTION_SIZE.of(case)] += seconds
+        if PRODUCTION_SIZE.of(case):
+            self._largest[claim.name] = max(case.elements, self._largest.get(claim.name, 0))
 
     def affords(self, case: Case, position: int | None, seconds: float) -> bool:
         """Without a position there is no ramp: a user's seeds show what sizes the kernel takes."""
         ramping = position is not None and position < _RAMP_STRUCTURES
         if ramping and case.elements > _RAMP_START << (position or 0):
             return False
+        if PRODUCTION_SIZE.of(case):
+            # The best rate so far: a small case's time is mostly overhead.
+            timed = self._times.get("elements", {}).items()
+            rate = min((seen[0] / (16 << size) for size, seen in timed if size > 6), default=0)
+            return rate * case.elements <= _MOST_PRODUCTION_SECONDS
         return all(
             self._predict(side, n) <= seconds for side, n in _sides(case, self._axis_attr).items()
         )

@@ -8,6 +8,7 @@ from functools import partial
 
 from opfuzz.case import Case
 from opfuzz.core import wire
+from opfuzz.core.large import LARGE, pool_of
 from opfuzz.findings.failure import Failure
 from opfuzz.search import variants
 from opfuzz.search.earlier_calls import of_both_calls
@@ -80,7 +81,7 @@ class Shrinker:
                     self._exhaust(lambda case: variants.simpler_attrs(case, bench.op))
                 if before is self.case and not mildly:
                     self._shrink_drawn_attrs()
-                if before is self.case and not mildly:
+                if before is self.case and not (mildly or self.case.is_large):
                     self._zero_pieces()
             self.finished = True
         except _Enough:
@@ -107,6 +108,8 @@ class Shrinker:
         candidate = bench.op.prepared(bench.parameters.settled(candidate))
         if self._mildly and _tiny_sides(candidate) > _tiny_sides(self.case):
             return False
+        if _held(candidate) > max(_held(self.case), 2 * LARGE):
+            return False  # spread out, a large tensor would not fit into a case file
         if (fingerprint := _fingerprint(candidate)) in self._seen:
             return False
         self._seen.add(fingerprint)
@@ -176,6 +179,10 @@ def _tiny_sides(case: Case) -> int:
     """Grows when a short side gets shorter, and not when a side of 1 is dropped."""
     sides = (side for values in case.tensors.values() for side in values.shape)
     return sum(max(ORDINARY_SIDE - side, 0) for side in sides)
+
+
+def _held(case: Case) -> int:
+    return sum(pool_of(values).size for values in case.tensors.values())
 
 
 def _fingerprint(case: Case) -> tuple[int, int]:

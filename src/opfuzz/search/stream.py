@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from hypothesis import strategies as st
 
-from opfuzz.case import Case
+from opfuzz.case import PRODUCTION_SIZE, Case
 from opfuzz.core.dtypes import numpy_dtype
 from opfuzz.core.errors import Unsupported
 from opfuzz.op import Op
@@ -135,7 +135,8 @@ class Stream:
         structure_seed = _seed(self._seed, str(self._trial.cell), position)
         rng = np.random.Generator(np.random.SFC64(structure_seed))  # NumPy's quickest
         threads = choose(rng, _THREADS) if bench.target.threaded else 1
-        sets = self._value_sets(position) if recipe.inputs else 1
+        is_cheap = recipe.inputs and not recipe.plan.get(PRODUCTION_SIZE.name)
+        sets = self._value_sets(position) if is_cheap else 1
         form = Form(bench, structure_seed)
 
         def build() -> Case:

@@ -6,6 +6,7 @@ import numpy as np
 
 from opfuzz.case import Case
 from opfuzz.core.dtypes import HALVES, Array, dtype_name, is_float
+from opfuzz.core.large import pool_of
 from opfuzz.op import Op
 
 LONG_SIDE = 64
@@ -13,7 +14,7 @@ _SIZE_CLASSES = ((8, "short"), (64, "medium"), (2047, "long"), (65504, "very lon
 
 
 def has_non_finite(values: Array) -> bool:
-    return is_float(dtype_name(values)) and not np.isfinite(values).all()
+    return is_float(dtype_name(values)) and not np.isfinite(pool_of(values)).all()
 
 
 def traits(case: Case, op: Op) -> set[str]:

@@ -55,10 +55,20 @@ class Trial:
         return in_each_configuration(self.bench, case, self._check, exhaustive)
 
     def _check(self, case: Case) -> Sequence[Failure]:
-        self.bench.pool.check_time()
+        bench = self.bench
+        bench.pool.check_time()
         try:
-            return self.property.check(self.bench, case)
+            with bench.worker.scaled_limits(bench.worker.patience * bench.room_for(case)):
+                return self.property.check(bench, case)
         except TargetFailed as failed:
+            # On a GPU, a kernel that takes seconds is stuck.
+            is_slow = failed.failure.kind == "hang" and not bench.target.is_on_gpu
+            if (
+                case.is_large
+                and bench.target.own_op
+                and (is_slow or failed.failure.is_out_of_memory)
+            ):
+                raise Unsupported("the kernel is too slow or too large at this size") from None
             return [failed.failure]
 
     def dtypes_of(self, case: Case) -> list[str]:

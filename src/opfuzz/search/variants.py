@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opfuzz.case import BROKEN_ARGUMENT, LEFT_OUT, Case, Side
 from opfuzz.core.dtypes import Array, cast, dtype_name, is_float
+from opfuzz.core.large import kept, mapped, pool_of, with_pool
 from opfuzz.op import Op
 from opfuzz.search.traits import has_non_finite
 
@@ -33,7 +35,9 @@ def without_traits(case: Case, op: Op, dtypes: tuple[str, ...]) -> Iterator[Case
     if (tested := op.tested_dtype(case)) != "float32" and "float32" in dtypes:
         own = {*op.indices, *op.own_dtypes}
         same = {n: v for n, v in case.tensors.items() if dtype_name(v) == tested and n not in own}
-        yield case.with_tensors(**{name: cast(v, "float32") for name, v in same.items()})
+        yield case.with_tensors(
+            **{name: mapped(v, partial(cast, dtype="float32")) for name, v in same.items()}
+        )
     if empty := {name: values for name, values in case.tensors.items() if values.size == 0}:
         filled = {n: np.ones([s or 1 for s in v.shape], v.dtype) for n, v in empty.items()}
         yield case.with_tensors(**filled)
@@ -67,7 +71,7 @@ def cropped(case: Case, side: Side, start: int, stop: int) -> Case:
     """Keep `start:stop` of a side. A tensor that is broadcast along it stays as it is."""
     return case.with_tensors(
         **{
-            name: case.tensors[name][(slice(None),) * axis + (slice(start, stop),)].copy()
+            name: kept(case.tensors[name][(slice(None),) * axis + (slice(start, stop),)])
             for name, axis in side.items()
             if case.tensors[name].shape[axis] > 1
         }
@@ -129,7 +133,8 @@ def _simpler(value: Any) -> Iterator[Any]:
 def plain_values(case: Case) -> Iterator[Case]:
     """Whole tensors made constant, or rounded."""
     for name, values in case.tensors.items():
-        yield from (case.with_tensors(**{name: simpler}) for simpler in _plainer(values))
+        for simpler in _plainer(pool_of(values)):
+            yield case.with_tensors(**{name: with_pool(values, simpler)})
 
 
 def _plainer(values: Array) -> Iterator[Array]:

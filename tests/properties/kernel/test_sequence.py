@@ -8,20 +8,10 @@ from one_case import trial_of
 from opfuzz.case import EARLIER, Case
 from opfuzz.core.errors import OpfuzzError
 from opfuzz.findings import casefile
-from support import ROOT, assert_passes, needs, new_findings, run_python, search, write
+from support import ROOT, assert_passes, needs, new_findings, script_outcomes, search, write
 
 KERNELS = ROOT / "tests/fixtures/stateful.py"
 BENCHMARK = ROOT / "benchmarks/kernels"
-RUN_EACH = """
-import runpy, sys
-for path in sys.argv[1:]:
-    try:
-        runpy.run_path(path)
-    except (AssertionError, ValueError):
-        print("fails")
-    else:
-        print("passes")
-"""
 
 
 def pair(kernel, earlier, later, **plan):
@@ -35,14 +25,6 @@ def failure_and_script(case, source):
     return failure, trial.property.script(trial.bench, case, failure)
 
 
-def outcomes(folder, scripts):
-    """In one process, since each would import its framework."""
-    paths = [write(folder / f"script{index}.py", script) for index, script in enumerate(scripts)]
-    shown = run_python("-c", RUN_EACH, *paths)
-    assert shown.returncode == 0, shown.stderr
-    return [word for word in shown.stdout.split() if word in ("fails", "passes")]
-
-
 def test_a_stale_cache_is_one_finding_of_a_whole_run_which_replays(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     results = opfuzz.run(KERNELS, targets=["by_shape"], examples=20, seed=0, jobs=1)
@@ -53,7 +35,7 @@ def test_a_stale_cache_is_one_finding_of_a_whole_run_which_replays(tmp_path, mon
     stored = casefile.load(tmp_path / finding.path)
     assert [call.elements for call in stored.case.calls] == [1, 1]
     assert trial_of("by_shape", "by_shape", "sequence", KERNELS).probe(stored.case)
-    assert outcomes(tmp_path, [finding.script]) == ["fails"]
+    assert script_outcomes(tmp_path, [finding.script]) == ["fails"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +50,7 @@ def test_what_is_kept_shows_and_shrinks(op, kernel, text, tmp_path):
     (finding,) = new_findings(search(op, kernel, "sequence", source=KERNELS))
     assert text in finding.text
     assert max(call.elements for call in finding.stored.case.calls) <= 2
-    assert outcomes(tmp_path, [finding.script]) == ["fails"]
+    assert script_outcomes(tmp_path, [finding.script]) == ["fails"]
 
 
 def test_a_returned_workspace_is_the_finding_of_purity():
@@ -106,7 +88,7 @@ def test_training_in_either_order_and_its_scripts(tmp_path):
         assert (failure.facts["call"], failure.facts["output"]) == (role, "grad_x")
         scripts.append(script)
     mended = scripts[0].replace("wrong_sequences", "right_sequences").replace(overlapping.op, twin)
-    assert outcomes(tmp_path, [*scripts, mended]) == ["fails", "fails", "passes"]
+    assert script_outcomes(tmp_path, [*scripts, mended]) == ["fails", "fails", "passes"]
     right = BENCHMARK / "right_sequences.py"
     for kernel in (twin, "packs_weights_once_for_each_version"):
         assert_passes(search(kernel, kernel, "sequence", source=right, examples=20))

@@ -10,8 +10,9 @@ from opfuzz.case import Case
 from opfuzz.core.dtypes import Array, dtype_name, is_float
 from opfuzz.references.inside.tape import Tape
 from opfuzz.runtime import under_test
+from opfuzz.target import Tensor
 from opfuzz.targets.torch.runtime import TorchRuntime
-from opfuzz.targets.torch.tensors import gradients_of
+from opfuzz.targets.torch.tensors import gradients_of, wait_for
 from opfuzz.targets.torch.tracing import Recorder
 
 # The kernel's worker and the reference's each import the user's file, which may draw constants.
@@ -31,6 +32,21 @@ class _Float32MeansFloat64(torch.overrides.TorchFunctionMode):  # type: ignore[m
 
 
 class KernelRuntime(TorchRuntime):
+    xp = torch
+
+    def hold(self, tensors: Sequence[Tensor]) -> list[Any]:
+        with under_test():
+            wait_for(self.device)
+            return [tensor.detach() for tensor in tensors]
+
+    def widened(self, held: Any) -> Any:
+        return (held if self.is_tensor(held) else self.to_device(held)).to(
+            self.device, torch.float64
+        )
+
+    def on_its_device(self) -> Any:
+        return nullcontext() if self.device.type == "cpu" else self.device
+
     @contextmanager
     def promoted(self) -> Iterator[None]:
         default = torch.get_default_dtype()

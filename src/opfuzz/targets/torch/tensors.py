@@ -8,7 +8,8 @@ import torch
 
 from opfuzz.core.dtypes import Array
 from opfuzz.core.errors import Unsupported
-from opfuzz.core.layout import Geometry, place_in_virtual_memory
+from opfuzz.core.large import pool_of, steps_of
+from opfuzz.core.layout import Geometry, last_corner, place_in_virtual_memory
 from opfuzz.target import Tensor
 
 # torch cannot exchange these with NumPy, so their bits travel as integers.
@@ -34,6 +35,8 @@ def in_same_memory(values: Array) -> Tensor:
 
 
 def to_device(values: Array, device: Any) -> Tensor:
+    if steps := steps_of(values):
+        return to_device(pool_of(values), device).as_strided(values.shape, steps).contiguous()
     return in_same_memory(values).to(device, copy=True, memory_format=torch.contiguous_format)
 
 
@@ -42,9 +45,11 @@ def place_sparsely(values: Array, view: Geometry, device: Any) -> Tensor:
         return in_same_memory(place_in_virtual_memory(values, view))
     dense = to_device(values, device)
     try:
-        return dense.new_empty_strided(view.shape, view.strides).copy_(dense)
+        placed = dense.new_empty_strided(view.shape, view.strides)
     except torch.OutOfMemoryError:
         raise Unsupported("the device has no room for 2^31 elements") from None
+    placed[last_corner(values.shape)] = dense
+    return placed
 
 
 def to_host(tensor: Tensor, device: Any) -> Array:
