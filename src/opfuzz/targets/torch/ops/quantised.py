@@ -1,6 +1,7 @@
 """Quantising, and the products in few bits or in groups."""
 
 from collections.abc import Callable
+from functools import partial
 
 from opfuzz.case import Case
 from opfuzz.core.dtypes import HALVES, dtype_name
@@ -204,6 +205,8 @@ def int8_matmul(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
 
 def _grouped_limits(case: Case) -> str | None:
     """Its backward pass multiplies by the transposes, so both sides of a matrix must fit."""
+    if _layout(case, "offsets") in ("sliced", "broadcast"):
+        return "_grouped_mm needs dense offsets"
     for name in ("x", "weights"):
         values = case.tensors[name]
         view = geometry(values.shape, case.layouts.get(name))
@@ -214,14 +217,14 @@ def _grouped_limits(case: Case) -> str | None:
     return None
 
 
-@binds(
-    dtypes=["float32", *HALVES],
-    refuses=_grouped_limits,
-    declines=_by_text(
-        *("Offsets must have stride", "aligned to 16 bytes", "16-byte-aligned"),
-        *("Expected mat_a to be BFloat16", "Expected inputs of BF16"),  # when it is compiled
-    ),
+_grouped = partial(
+    binds, refuses=_grouped_limits, declines=_by_text("aligned to 16", "16-byte-aligned")
 )
+
+
+# Only bfloat16 is documented. Eager mode has a loop of plain products for the rest.
+@_grouped(dtypes=["float32", *HALVES])
+@_grouped(dtypes=["bfloat16"], targets=["torch-compile"])
 def grouped_matmul(x: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     import torch
 
