@@ -1,36 +1,29 @@
 """An op whose truth is the user's own function."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from hypothesis.strategies import SearchStrategy
 
-from opfuzz.bench import Bench, OpWithWorker
+from opfuzz.bench import Bench
 from opfuzz.case import ABSENT, EARLIER, Case
-from opfuzz.core.dtypes import Array
 from opfuzz.core.errors import BadReference, InvalidCall, Unsupported, require
 from opfuzz.core.tallies import Remark
 from opfuzz.kernels import calls
 from opfuzz.kernels.items import items_of
-from opfuzz.kernels.large_bounds import LargeBounds
-from opfuzz.kernels.own_bounds import OwnBounds
 from opfuzz.kernels.preparation import Preparation, stamped, unstamped
+from opfuzz.kernels.reference_op import ReferenceOp
 from opfuzz.kernels.smaller import smaller
 from opfuzz.kernels.spec import Spec
 from opfuzz.op import no_items
-from opfuzz.references.expected import Bounded
-from opfuzz.references.large import Comparison
 from opfuzz.strategies.invalid import Break
 from opfuzz.strategies.values import Generator
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class OwnOp(OpWithWorker):
+class OwnOp(ReferenceOp):
     spec: Spec
-    output_dtypes: dict[object, list[str] | None] = field(default_factory=dict)
-    """What the reference returns, by the inputs' dtypes. None if it cannot run in them."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,42 +76,18 @@ class OwnOp(OpWithWorker):
             set(case.attrs) == set(self.spec.attrs), f"the attributes are {list(self.spec.attrs)}"
         )
 
-    def check_valid(self, case: Case) -> None:
-        self.check_rules(case)
-
     def tensor_names(self) -> list[str] | None:
         return list(self.spec.patterns)
 
-    def expect_on(
-        self, bench: Bench, case: Case, names: Sequence[str] = (), cotangents: Sequence[Array] = ()
-    ) -> list[Bounded]:
-        self._admit(bench, case, names)
-        bounds = LargeBounds if case.is_large else OwnBounds
-        return bounds(self.spec, bench, case, self.output_dtypes, names, cotangents).outputs()
-
-    def compare_on(
-        self,
-        bench: Bench,
-        case: Case,
-        names: Sequence[str],
-        cotangents: Sequence[Array],
-        layout: str,
-    ) -> Comparison | None:
-        self._admit(bench, case, names)
-        bounds = LargeBounds(self.spec, bench, case, self.output_dtypes, names, cotangents)
-        return bounds.comparison(layout)
-
-    def _admit(self, bench: Bench, case: Case, names: Sequence[str]) -> None:
+    def admit(self, bench: Bench, case: Case) -> None:
         if self.spec.is_own_reference:
             raise BadReference(
                 f"the kernel {self.name} is its own reference, so nothing would be tested; "
                 "give reference= a plain function that computes the same thing"
             )
-        if not names:  # gradients are asked for after the outputs
-            self.check_rules(case)
-            bench.admit(case)
-            if self.spec.inferred:
-                bench.count(Remark(Remark.inferred, self.spec.inferred))
+        super().admit(bench, case)
+        if self.spec.inferred:
+            bench.count(Remark(Remark.inferred, self.spec.inferred))
 
 
 def own_op(spec: Spec) -> OwnOp:

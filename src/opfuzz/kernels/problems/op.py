@@ -1,21 +1,18 @@
 """The op of a problem."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import psutil
 
-from opfuzz.bench import Bench, OpWithWorker
 from opfuzz.case import Case
-from opfuzz.core.dtypes import Array
 from opfuzz.core.errors import OpfuzzError
-from opfuzz.kernels.own_bounds import OwnBounds
 from opfuzz.kernels.problems.cases import Cases
 from opfuzz.kernels.problems.sizes import Sizes
 from opfuzz.kernels.problems.words import AT_OWN_SIZES, ONLY_AT_OTHER_SIZES
+from opfuzz.kernels.reference_op import ReferenceOp
 from opfuzz.kernels.truth import Truth
-from opfuzz.references.expected import Bounded
 
 # In elements of the largest tensor. A larger call would take longer than the search.
 _MOST_TRIED = 2**21
@@ -24,26 +21,14 @@ _BYTES_PER_ELEMENT = 96
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ProblemOp(OpWithWorker):
-    truth: Truth
+class ProblemOp(ReferenceOp):
     names: list[str]
-    output_dtypes: dict[object, list[str] | None] = field(default_factory=dict)
 
     def check_signature(self, case: Case) -> None:
         self.check_rules(case)
 
-    def check_valid(self, case: Case) -> None:
-        self.check_rules(case)
-
     def tensor_names(self) -> list[str] | None:
         return self.names
-
-    def expect_on(
-        self, bench: Bench, case: Case, names: Sequence[str] = (), cotangents: Sequence[Array] = ()
-    ) -> list[Bounded]:
-        self.check_rules(case)
-        bench.admit(case)
-        return OwnBounds(self.truth, bench, case, self.output_dtypes).outputs()
 
 
 def problem_op(truth: Truth, path: str, dtypes: Sequence[str], fixed_sizes: bool) -> ProblemOp:
@@ -56,7 +41,7 @@ def problem_op(truth: Truth, path: str, dtypes: Sequence[str], fixed_sizes: bool
         )
     return ProblemOp(
         name=truth.name,
-        truth=truth,
+        spec=truth,
         names=cases.names,
         recipes=cases.recipes,
         workloads=[] if fixed_sizes else [partial(cases.recipe, scale.like_own)],
