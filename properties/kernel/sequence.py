@@ -19,6 +19,7 @@ from opfuzz.properties.kernel.layout import why_contiguous_only, with_drawn_layo
 from opfuzz.properties.kernel.sequence_script import sequence_script
 from opfuzz.properties.mismatch import difference
 from opfuzz.properties.schedule import Schedule
+from opfuzz.references.expected import AnyOf
 from opfuzz.strategies.values import Generator
 from opfuzz.target import CONFIGURATION
 
@@ -64,13 +65,15 @@ class _TwoCalls:
         self._bench, self._refills = bench, _REFILLS.of(case) and bench.target.strided
         self.calls = CONFIGURATION.set(earlier, CONFIGURATION.of(case)), EARLIER.set(case, None)
         self._expected = [bench.expect(call) for call in self.calls]
+        first = self._expected[0]
+        self.outputs = len(first.example if isinstance(first, AnyOf) else first)
         self.names: list[str] = []
         self.cotangents: list[list[Array]] = [[], []]
         if _TRAINING.of(case):
             self.names = differentiable_tensors(bench, case)
             self.cotangents = list(map(cotangents_for, self.calls, self._expected))
-            same = self.names == differentiable_tensors(bench, earlier)
-            if not (same and self.names and all(self.cotangents)):
+            require(_have_same_dtypes(earlier, case), "calls in one network have the same dtypes")
+            if not (self.names and all(self.cotangents)):
                 raise Unsupported("the call has no float input or output")
 
     @property
@@ -111,7 +114,7 @@ class _TwoCalls:
         calls |= {"names": self.names, "cotangents": self.cotangents}
         if self.refilled:
             return self._bench.call(routines.with_same_tensors, **calls, positions=self.refilled)
-        return self._bench.call(routines.with_one_backward_pass, **calls)
+        return self._bench.call(routines.with_one_backward_pass, **calls, outputs=self.outputs)
 
     def _judge(self, index: int, seen: Mapping[str, Sequence[Array]]) -> list[Failure]:
         bench, outputs = self._bench, seen["outputs"]
@@ -133,10 +136,18 @@ def _alike(earlier: Case, case: Case) -> list[str]:
     ]
 
 
+def _have_same_dtypes(*calls: Case) -> bool:
+    return len({tuple(values.dtype for values in call.tensors.values()) for call in calls}) == 1
+
+
 def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
     if bench.counts[_LEFT] >= max(_MOST_LEFT, bench.counts[_PASSED] // 4):
         raise Unsupported(_WRONG_ALONE)
-    if differentiable_tensors(bench, case) and rng.random() < 0.5:
+    if (
+        differentiable_tensors(bench, case)
+        and _have_same_dtypes(*case.calls)
+        and rng.random() < 0.5
+    ):
         case = _TRAINING.set(case, True)
     if not why_contiguous_only(bench.op, bench.target) and rng.random() < 0.1:
         case = with_drawn_layouts(bench, case, rng) or case
@@ -172,7 +183,7 @@ def _render(case: Case) -> list[str]:
 def _script(bench: Bench, case: Case, failure: Failure) -> str | None:
     calls = _TwoCalls(bench, case)
     return sequence_script(
-        bench, failure, calls.calls, calls.refilled, calls.names, calls.cotangents
+        bench, failure, calls.calls, calls.refilled, calls.names, calls.cotangents, calls.outputs
     )
 
 

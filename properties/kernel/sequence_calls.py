@@ -17,7 +17,11 @@ def refilled(old: Sequence[Tensor], new: Sequence[Tensor], positions: Sequence[i
     """The new tensors, but at `positions` the old objects with the new contents."""
     tensors = list(new)
     for at in positions:
+        if old[at].shape != new[at].shape:
+            continue
         if isinstance(old[at], np.ndarray):
+            if not old[at].flags.writeable:  # which is how a cache may protect itself
+                continue
             old[at][...] = new[at]
         else:
             old[at].detach().copy_(new[at])  # as an optimiser does, which torch's _version shows
@@ -67,8 +71,12 @@ def with_one_backward_pass(
     case: Case,
     names: Sequence[str],
     cotangents: Sequence[Sequence[Array]],
+    outputs: int,
 ) -> dict[str, Any]:
-    """Both forward passes and then both backward passes, as in a network with two such layers."""
+    """Both forward passes and then both backward passes, as in a network with two such layers.
+
+    The earlier call has so many `outputs`.
+    """
     both, twice = joined(earlier, case), copy.copy(runtime)
     attrs = earlier.keywords, case.keywords
     function = one_after_the_other(runtime.function(case), len(earlier.tensors), attrs)
@@ -76,8 +84,8 @@ def with_one_backward_pass(
     wanted = [f"{index} {name}" for index in (0, 1) for name in names]
     seen = backward(twice, both, wanted, [*cotangents[0], *cotangents[1]], "")
     halves: list[dict[str, list[Array]]] = [{}, {}]
-    for role, values in seen.items():
-        halves[0][role], halves[1][role] = values[: len(values) // 2], values[len(values) // 2 :]
+    for role, count in (("outputs", outputs), ("gradients", len(names))):
+        halves[0][role], halves[1][role] = seen[role][:count], seen[role][count:]
     return {"calls": halves}
 
 

@@ -23,7 +23,7 @@ _AT_ONCE = """
 later = {later}
 kernel = one_after_the_other(kernel, len(earlier), [ATTRS, {attrs!r}])
 both = outputs({both})
-first, second = both[: len(both) // 2], both[len(both) // 2 :]
+first, second = both[:{count}], both[{count}:]
 """
 
 _GIVE_UP = """
@@ -40,8 +40,12 @@ def sequence_script(
     positions: Sequence[int],
     names: Sequence[str],
     cotangents: Sequence[Sequence[Array]],
+    outputs: int,
 ) -> str | None:
-    """The tensors at `positions` are refilled, and those with these `names` get gradients."""
+    """The tensors at `positions` are refilled, and those with these `names` get gradients.
+
+    The earlier call has so many `outputs`.
+    """
     (earlier, later), facts = calls, failure.facts
     wanted = [list(later.tensors).index(name) for name in names]
     given, output = tensors_literal(later), facts.get("output", "")
@@ -55,7 +59,8 @@ def sequence_script(
         wanted += [position + len(earlier.tensors) for position in wanted]
         both = step("earlier + later", wanted, [*cotangents[0], *cotangents[1]])
         body = f"{import_of(one_after_the_other)}\n"
-        body += _AT_ONCE.format(later=given, attrs=later.keywords, both=both)
+        count = outputs if output.startswith("out") else len(names)
+        body += _AT_ONCE.format(later=given, attrs=later.keywords, both=both, count=count)
     else:
         between = f"later = refilled(earlier, {given}, {positions})"
         body = f"{import_of(refilled)}\n" if positions else ""

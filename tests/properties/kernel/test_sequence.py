@@ -67,7 +67,9 @@ def test_what_one_call_shows_is_left_to_parity():
     assert any("wrong alone" in reason for reason in result.unsupported)
 
 
-@pytest.mark.parametrize("kernel", ["doubles_in_place", "doubles_into", "returns_a_view"])
+@pytest.mark.parametrize(
+    "kernel", ["doubles_in_place", "doubles_into", "returns_a_view", "freezes"]
+)
 def test_outputs_that_are_inputs_pass(kernel):
     result = search(kernel, kernel, "sequence", source=KERNELS, examples=60)
     assert_passes(result)
@@ -92,6 +94,22 @@ def test_training_in_either_order_and_its_scripts(tmp_path):
     right = BENCHMARK / "right_sequences.py"
     for kernel in (twin, "packs_weights_once_for_each_version"):
         assert_passes(search(kernel, kernel, "sequence", source=right, examples=20))
+
+
+def test_calls_with_different_numbers_of_outputs_are_told_apart(tmp_path):
+    needs("torch")
+    text = """
+        import opfuzz
+        powers = lambda x, *, count: tuple(x ** (n + 1) for n in range(count))
+        opfuzz.kernel(
+            name="powers", reference=powers, shapes={"x": "n"}, attrs={"count": 1},
+            differentiable=True,
+        )(lambda x, *, count: powers(x, count=count))
+    """
+    one = Case("powers", {"x": np.float32([2.0])}, {"count": 1})
+    case = EARLIER.set(one.with_plan(training=True), one.with_attrs(count=3))
+    source = write(tmp_path / "some_powers.py", text)
+    assert trial_of("powers", "powers", "sequence", source).probe(case) == []
 
 
 SAVES_IN_A_GLOBAL = {
