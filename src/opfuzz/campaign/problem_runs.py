@@ -27,6 +27,7 @@ def run_problems(
     settings = load_settings(**options)
     if not paths:
         raise OpfuzzError("--against needs a solution, or a folder of them")
+    keywords: dict[str, Any]
     if against:
         entries, keywords = list(paired(paths, against)), {"device": visible_gpus() and "cuda"}
         if options.get("targets"):

@@ -23,6 +23,10 @@ class Slot:
         return tuple(self.tensor.shape)
 
     @property
+    def ending(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
     def is_trained(self) -> bool:
         return bool(self.tensor.requires_grad)
 

@@ -127,7 +127,7 @@ def _matched(reference: Any, kernel: Any) -> tuple[dict[str, Slot], dict[str, Sl
 def _taken_by(function: Any, module: Any) -> dict[str, Slot]:
     """By the function's names for them: `norm.weight` is `norm_weight`, or `weight` if alone."""
     slots, parameters = slots_of(module), convention.parameter_names(function)
-    endings = [slot.path.rpartition(".")[2] for slot in slots.values()]
+    endings = [slot.ending for slot in slots.values()]
     taken = {}
     for (name, slot), ending in zip(slots.items(), endings, strict=True):
         if name not in parameters and ending in parameters and endings.count(ending) == 1:

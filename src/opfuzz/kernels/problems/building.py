@@ -23,6 +23,8 @@ class _NoDevice(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = {key: value for key, value in (kwargs or {}).items() if key != "device"}
         if function is torch.Tensor.to:
             args = [arg for arg in args if not isinstance(arg, str | torch.device)]
+        if getattr(function, "__module__", "") == "torch.nn.init" and kwargs["tensor"].is_meta:
+            return kwargs["tensor"]  # which would take most of the time
         if function in (torch.Tensor.cuda, torch.Tensor.cpu):
             return args[0]
         return function(*args, **kwargs)

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -58,24 +58,25 @@ class Cases:
         self._built = lru_cache(maxsize=4)(lambda **sizes: Built(path, sizes))
 
     def recipes(self, dtype: str) -> st.SearchStrategy[Recipe]:
-        names = list(self.scale.own)
+        scale, names = self.scale, list(self.scale.own)
         if self._fixed or not names:
-            return st.just(self.recipe(self.scale.own, dtype))
+            return st.just(self.recipe(lambda: scale.own, dtype))
 
-        def near(lengths: Shape, kept: list[bool]) -> Recipe:
-            wishes = zip(names, lengths, kept, strict=True)
-            return self.recipe(self.scale.near({n: x for n, x, k in wishes if x > 12 or k}), dtype)
+        def near(lengths: Shape, kept: list[bool], like_own: bool) -> Recipe:
+            wishes = {n: x for n, x, k in zip(names, lengths, kept, strict=True) if x > 12 or k}
+            return self.recipe(lambda: scale.like_own if like_own else scale.near(wishes), dtype)
 
         flags = st.lists(st.booleans(), min_size=len(names), max_size=len(names))
-        return st.builds(near, sides(len(names), budget=50_000, empty=False), flags)
+        lengths = sides(len(names), budget=50_000, empty=False)
+        return st.builds(near, lengths, flags, st.sampled_from([*[False] * 7, True]))
 
-    def recipe(self, sizes: Sizes, dtype: str) -> Recipe:
-        shapes = zip(self.names, self.scale.shapes(sizes) or (), strict=True)
-        inputs = {name: Input(shape, dtype, _nothing) for name, shape in shapes}
-        return Recipe(self._op, inputs, sizes, relate=partial(self._filled, dtype))
+    def recipe(self, sizes: Callable[[], Sizes], dtype: str) -> Recipe:
+        """Finding sizes means running the model, and a short search uses few of its recipes."""
+        inputs = dict.fromkeys(self.names, Input((), dtype, _nothing))
+        return Recipe(self._op, inputs, relate=partial(self._filled, cache(sizes), dtype))
 
-    def _filled(self, dtype: str, case: Case, source: Source) -> Case:
-        rng = source.rng
+    def _filled(self, sizes: Callable[[], Sizes], dtype: str, case: Case, source: Source) -> Case:
+        case, rng = replace(case, attrs=sizes()), source.rng
         inputs, seals = self._drawn(case.attrs, dtype, source)
         weights = self._initial(case.attrs, dtype)
         if rng.random() > _INITIAL_WEIGHTS:
@@ -121,7 +122,7 @@ class Cases:
         """With its values cut or repeated; and with the initial weights, which may be needed."""
         shapes = zip(case.tensors.items(), self.scale.shapes(sizes) or (), strict=True)
         tensors = {name: _wrapped(values, shape) for (name, values), shape in shapes}
-        dtype, seals = _float_dtype(case), {}
+        dtype, seals = _float_dtype(case), dict[str, int]()
         if _SEALS.of(case):
             source = Source.pick(np.random.default_rng(list(sizes.values())), tame=True)
             inputs, seals = self._drawn(sizes, dtype, source)
@@ -133,7 +134,7 @@ class Cases:
     def others_at(self, case: Case, sizes: Sizes) -> Iterator[Case]:
         """Cases that would show its failure at these sizes."""
         yield from self.resized(case, sizes)
-        recipe, rng = self.recipe(sizes, _float_dtype(case)), np.random.default_rng(0)
+        recipe, rng = self.recipe(lambda: sizes, _float_dtype(case)), np.random.default_rng(0)
         for _ in range(4):
             drawn = recipe.build(rng, tame=True)
             yield replace(drawn, plan={**case.plan, **drawn.plan}, threads=case.threads)

@@ -32,8 +32,8 @@ def paths_by_value(built: Built, solution: Any) -> dict[str, str] | None:
     own = slots_of(solution).values()
     for slot in sorted(own, key=lambda slot: all(slot.path != other.path for other in free)):
         alike = [other for other in free if _is_alike(slot, other)]
-        for key in (lambda s: s.path, lambda s: s.path.rpartition(".")[2]):
-            alike = [other for other in alike if key(other) == key(slot)] or alike
+        alike = [other for other in alike if other.path == slot.path] or alike
+        alike = [other for other in alike if other.ending == slot.ending] or alike
         if len(alike) == 1:
             paths[slot.path] = alike[0].path
             free.remove(alike[0])

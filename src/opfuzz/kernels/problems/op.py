@@ -39,12 +39,12 @@ def problem_op(truth: Truth, path: str, dtypes: Sequence[str], fixed_sizes: bool
             f"{path} has a tensor of {scale.own_weight:,} elements at its own sizes, which is too "
             "large to judge in this machine's memory; leave out --fixed-sizes"
         )
+    scale.check(scale.own if fixed_sizes else scale.small)
     return ProblemOp(
         name=truth.name,
         spec=truth,
         names=cases.names,
         recipes=cases.recipes,
-        workloads=[] if fixed_sizes else [partial(cases.recipe, scale.like_own)],
         reference=truth.reference,
         dtypes=dtypes,
         validate=cases.validate,

@@ -88,7 +88,7 @@ def _level(path: Path) -> str | None:
     return next((level[1] for level in levels if level), None)
 
 
-def kernel_file(entry: Entry, out: Path, **keywords: object) -> str:
+def kernel_file(entry: Entry, /, out: Path, **keywords: object) -> str:
     """Replays and regression tests name this file, as they would a user's own."""
     given = {"solution": entry.solution and str(entry.solution), **keywords}
     arguments = [repr(str(entry.problem)), *(f"{k}={v!r}" for k, v in given.items() if v)]

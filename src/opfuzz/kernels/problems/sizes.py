@@ -14,7 +14,7 @@ from opfuzz.kernels.problems.building import Built, seeded
 Sizes: TypeAlias = Mapping[str, int]
 
 # In elements of the largest tensor. Past the first, a model runs without data.
-_MOST_REAL, _LIKE, _DRAWN, _SMALL = 1_000_000, 60_000, 16_000, 400
+_LIKE, _DRAWN, _SMALL, _MOST_SCALED = 60_000, 16_000, 400, 2**24
 _SHORT_SIDE = 4
 
 
@@ -87,10 +87,10 @@ class Scale:
         largest = _Largest()
         largest.elements = max(tensor.numel() for tensor in built.tensors)
         try:
-            if largest.elements <= _MOST_REAL // 16:
+            if largest.elements <= _LIKE:
                 built = Built(self.path, sizes)
-            elif sizes != self.own and self._needs_data:
-                return largest.elements
+            elif self._needs_data:
+                return int(largest.elements)
             with seeded(), largest:
                 outputs = built(built.tensors)
         except Exception as error:  # as above
@@ -100,34 +100,37 @@ class Scale:
 
     @cached_property
     def _needs_data(self) -> bool:
-        return self.weight(self.own) is None
+        try:
+            self.outline(self.outline.tensors)
+        except Exception:  # as it does where it reads a value
+            return True
+        return False
 
     @cached_property
     def own_weight(self) -> int:
-        return self.weight(self.own) or max(tensor.numel() for tensor in self.outline.tensors)
+        return self.weight(self.own) or 0
 
     @cached_property
     def like_own(self) -> Sizes:
         """Halved until they are quick to judge, so that they keep their powers of two."""
-        return self._checked(self._halved(self.own, _LIKE, least=2))
+        return self._halved(self.own, _LIKE, least=2)
 
     @cached_property
     def small(self) -> Sizes:
-        return self._checked(self._halved(self.like_own, _SMALL, least=_SHORT_SIDE))
-
-    def _checked(self, sizes: Sizes) -> Sizes:
-        if (weight := self.weight(sizes)) is None:
-            why = f"raises {self._trouble!r}" if self._trouble else "returns no tensor"
-            raise OpfuzzError(f"the Model of {self.path} {why}")
-        if weight > 16 * _MOST_REAL:
+        if (weight := self.weight(self.like_own) or 0) > _MOST_SCALED:
             raise OpfuzzError(
                 f"{self.path} cannot be scaled down below {weight:,} elements; "
                 "its sizes must be numbers at the top level of the file"
             )
-        return sizes
+        return self._halved(self.like_own, _SMALL, least=_SHORT_SIDE)
+
+    def check(self, sizes: Sizes) -> None:
+        if self.weight(sizes) is None:
+            why = f"raises {self._trouble!r}" if self._trouble else "returns no tensor"
+            raise OpfuzzError(f"the Model of {self.path} {why}")
 
     def _halved(self, sizes: Sizes, budget: int, least: int) -> Sizes:
-        while (weight := self.weight(sizes) or self.own_weight) > budget:
+        while (weight := self.weight(sizes) or 0) > budget:
             for names in _groups([name for name in sizes if sizes[name] > least], sizes):
                 halved = {**sizes, **{name: sizes[name] // 2 for name in names}}
                 if (self.weight(halved) or weight + 1) <= weight:

@@ -47,7 +47,7 @@ def _numbers(name: ast.expr | str, value: ast.expr) -> Iterator[tuple[str, ast.e
 @cache
 def _compiled(path: str) -> Any:
     """Its code, in which each module-level number goes through `__size__(name, number)`."""
-    tree, names = parsed(path), {}
+    tree, names = parsed(path), dict[ast.expr, str]()
     for statement in tree.body:
         if isinstance(statement, ast.Assign):
             names |= {n: name for name, n in _numbers(statement.targets[0], statement.value)}
