@@ -22,7 +22,9 @@ from opfuzz.target import Tensor
 from opfuzz.targets.torch.aten_calls import Call
 
 # These obey rules that only the model knows. Other floats are made up, so no weights are stored.
-_KEPT = ("rois", "boxes", "scores")
+_KEPT = ("rois", "boxes", "scores", "mask")
+# An additive mask hides a key with this or less. Its other values, but for 0, may be learnt.
+_HIDES = -1000
 # Made-up values repeat after a prime number of elements, which keeps the files small.
 _PERIOD = 1021
 # An offset matters for its alignment only.
@@ -109,7 +111,9 @@ def _calls_of(model: Callable[..., Any], inputs: tuple[Any, ...]) -> list[_Seen]
         name, tensors, attrs = call
         if isinstance(op := catalogue().get(name), KernelOp):
             named = zip(op.tensor_names() or (), tensors, strict=True)
-            arguments = tuple((name, _argument(name, tensor)) for name, tensor in named)
+            arguments = tuple(
+                (name, _argument(name, tensor)) for name, tensor in named if tensor is not None
+            )
             found.append(_Seen(op, arguments, tuple(attrs.items())))
 
     with watching(note):
@@ -155,8 +159,9 @@ def _case(seen: _Seen) -> Case:
         made_up = np.resize(rng.standard_normal(_PERIOD), argument.shape)
         if name == "var" or seen.op.name in ("log", "sqrt", "rsqrt"):
             made_up = np.abs(made_up)
-        tensors[name] = cast(
-            made_up if argument.values is None else argument.values, argument.dtype
-        )
+        values = made_up if argument.values is None else argument.values
+        if name == "mask" and is_float(argument.dtype):
+            values = np.where((values == 0) | (values <= _HIDES), values, made_up)
+        tensors[name] = cast(values, argument.dtype)
     layouts = {name: argument.layout for name, argument in seen.arguments if argument.layout}
-    return Case(seen.op.name, tensors, dict(seen.attrs)).with_layouts(layouts)
+    return seen.op.with_absent(Case(seen.op.name, tensors, dict(seen.attrs)).with_layouts(layouts))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from opfuzz.target import Tensor
 
 Call: TypeAlias = tuple[str, list[Tensor], dict[str, Any]]
-"""The op, its tensors and its attributes."""
+"""The op, its tensors and its attributes. An optional tensor may be None."""
 
 _UNARY = ("exp", "log", "sqrt", "rsqrt", "sin", "tanh", "erf", "sigmoid", "silu")
 _BINARY = ("add", "floor_divide", "remainder", "minimum")
@@ -88,9 +88,22 @@ def _norm(op: str, axis: int, vectors: list[str], a: Arguments, **attrs: str) ->
 
 
 def _attention(a: Arguments) -> Call | None:
-    if a.dropout_p or getattr(a, "attn_mask", getattr(a, "attn_bias", None)) is not None:
+    mask, tensors = (
+        getattr(a, "attn_mask", getattr(a, "attn_bias", None)),
+        [a.query, a.key, a.value],
+    )
+    if a.dropout_p:
         return None
-    return "attention", [a.query, a.key, a.value], {"is_causal": a.is_causal, "scale": a.scale}
+    if mask is None and a.query.shape[1] == a.key.shape[1]:
+        return "attention", tensors, {"is_causal": a.is_causal, "scale": a.scale}
+    queries, keys = a.query.shape[2], a.key.shape[2]
+    if a.is_causal and queries != keys:
+        return None  # its mask is aligned at the top left
+    if mask is not None:
+        mask = mask.expand(*(1, 1, 1, 1, *mask.shape)[-4:-2], queries, keys)
+    scale = (a.query.shape[3] or 1) ** -0.5 if a.scale is None else a.scale
+    attrs = {"is_causal": a.is_causal, "window": None, "softcap": None, "scale": scale}
+    return "grouped_attention", [*tensors, mask], attrs
 
 
 def _interpolation(mode: str, a: Arguments) -> Call:
