@@ -67,6 +67,12 @@ def test_a_translation_gives_the_output_of_the_call_that_it_stands_for(torch):
         (functional.rms_norm, x, [6], square[0]),
         (functional.cross_entropy, square, index[0]),
         (functional.scaled_dot_product_attention, x, x + 1, x + 2, None, 0, True),
+        (functional.scaled_dot_product_attention, x, x + 1, x + 2, square > 0.3),
+        (
+            lambda *t: functional.scaled_dot_product_attention(*t, enable_gqa=True),
+            x,
+            *[x[:, :2]] * 2,
+        ),
         (functional.interpolate, x, (5, 9)),
         (functional.interpolate, x, None, 1.7, "bilinear"),
         (functional.interpolate, x, (5, 9), None, "bicubic", True),
@@ -83,6 +89,48 @@ def test_a_translation_gives_the_output_of_the_call_that_it_stands_for(torch):
         assert op in catalogue()
         got = TORCH.bindings[op].function(*tensors, **attrs)
         torch.testing.assert_close(got, tuple(wanted) if isinstance(wanted, tuple) else wanted)
+
+
+def written_out(torch, slip=None):
+    """The ops that are seen in a norm, a gate and a rotation that have at most one slip."""
+    from opfuzz.targets.torch.watching import watching
+
+    x, seen = torch.rand(1, 2, 4, 4), []
+    with watching(seen.append):
+        total = x + x.cos()
+        if slip == "written through a view":
+            total[0].zero_()
+        mean = total.pow(2).mean(-2 if slip == "other axis" else -1, keepdim=True)
+        torch.ones(4) * (total * torch.rsqrt(mean + 1e-5))
+        torch.nn.functional.silu(x) * (x[:, :1] if slip == "broadcast gate" else x + 1)
+        angles = torch.arange(4)[None, :, None] * torch.rand(2)
+        angles = torch.cat([angles, angles + 1 if slip == "unequal halves" else angles], -1)
+        first, second = x[..., :2], x[..., 2:]
+        swapped = torch.cat([-first, second] if slip == "no swap" else [-second, first], -1)
+        x * angles.cos().unsqueeze(1) + swapped * angles.sin().unsqueeze(1)
+    return {call[0] for call in seen} & {"rms_norm", "add_rms_norm", "silu_and_mul", "rope"}
+
+
+@pytest.mark.parametrize(
+    ("slip", "lost"),
+    [
+        ("written through a view", {"add_rms_norm"}),
+        ("other axis", {"rms_norm", "add_rms_norm"}),
+        ("broadcast gate", {"silu_and_mul"}),
+        ("unequal halves", {"rope"}),
+        ("no swap", {"rope"}),
+    ],
+)
+def test_a_near_miss_of_a_written_out_op_is_not_taken_for_it(torch, slip, lost):
+    assert written_out(torch) - written_out(torch, slip) == lost
+
+
+def test_an_additive_mask_keeps_what_it_hides_and_none_of_its_bias(torch, tmp_path):
+    x, mask = torch.ones(1, 1, 3, 4), torch.tensor([[0, 0.625, -torch.inf]])
+    attention = torch.nn.functional.scaled_dot_product_attention
+    (case,) = cases_of(opfuzz.record(attention, x, x, x, mask, to=tmp_path))
+    assert case.tensors["mask"][0, 0, :, ::2].tolist() == [[0, -np.inf]] * 3
+    assert 0.625 not in case.tensors["mask"]
 
 
 def test_limits_are_kept_and_what_they_leave_out_is_counted(torch, tmp_path):
