@@ -113,6 +113,7 @@ def merge_attention(out_a: Ball, lse_a: Ball, out_b: Ball, lse_b: Ball) -> tuple
     weights = weights.where(~both_empty, Ball(np.zeros(sums.shape), 1.0, sums.arithmetic))
     parents: Parents = [(sums, lambda g: weights * (g - (weights * g).sum(2, keepdims=True)))]
     shares = computed_in(out_a.arithmetic, Ball(weights.mid, weights.rad, sums.arithmetic, parents))
+    shares = shares.widened(2 * out_a.arithmetic.step_roundoff)
     out = (shares.stored().reshape((tokens, heads, 2, 1)) * outs).stored().sum(2)
     skipped = (is_empty[..., None] & np.isnan(outs.mid)).any(2)
     overflows = outs.magnitude.sum(2) > outs.arithmetic.step_limit

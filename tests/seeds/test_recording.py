@@ -67,7 +67,7 @@ def test_a_translation_gives_the_output_of_the_call_that_it_stands_for(torch):
         (functional.rms_norm, x, [6], square[0]),
         (functional.cross_entropy, square, index[0]),
         (functional.scaled_dot_product_attention, x, x + 1, x + 2, None, 0, True),
-        (functional.scaled_dot_product_attention, x, x + 1, x + 2, square > 0.3),
+        (functional.scaled_dot_product_attention, x, x + 1, x + 2, square),
         (
             lambda *t: functional.scaled_dot_product_attention(*t, enable_gqa=True),
             x,

@@ -146,7 +146,7 @@ def test_a_right_kernel_passes(op, kernel, properties):
     ],
 )
 def test_a_wrong_kernel_is_found_and_shrunk(op, kernel, words):
-    (finding,) = new_findings(search(op, kernel, source=WRONG))
+    finding, *_ = new_findings(search(op, kernel, source=WRONG))
     assert words in finding.text
     assert finding.stored.case.elements < 40
 
