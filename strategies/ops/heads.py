@@ -88,6 +88,14 @@ def fewer_heads(case: Case, shared: Sequence[str], axis: int) -> Iterator[Case]:
                 yield case.with_tensors(**changed)
 
 
+def compacted(index: Array, count: int) -> Iterator[tuple[Array, Array]]:
+    """Fewer of `count` rows, with all that `index` names among them, and the index into those."""
+    # Shrinking first looks for a call whose sides are still ordinary.
+    for others in (np.arange(0), np.array([0, 1, count - 1])):
+        if 0 < len(kept := np.union1d(index, others[others < count])) < count:
+            yield kept, np.searchsorted(kept, index).astype(index.dtype)
+
+
 def masks(source: Source, shape: Shape, dtype: str) -> Array:
     """True or 0 where a key is seen. An additive one hides as models do, and may hold a bias."""
     rng = source.rng

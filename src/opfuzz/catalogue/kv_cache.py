@@ -98,10 +98,9 @@ def _smaller_cache(case: Case) -> Iterator[Case]:
         return
     table, lengths = case.tensors["block_table"], case.tensors["seq_lens"]
     pages, page_size, *rest = case.tensors["k_cache"].shape
-    named, renamed = np.unique(table, return_inverse=True)
-    if len(named) < pages:
+    for named, renamed in heads.compacted(table, pages):
         kept = {name: case.tensors[name][named] for name in _CACHES}
-        yield case.with_tensors(**kept, block_table=cast(renamed.reshape(table.shape), "int32"))
+        yield case.with_tensors(**kept, block_table=renamed)
     longest = int(lengths.max(initial=0))
     for most in (longest // 2, longest - page_size, longest - 1):
         if most > 0:
@@ -159,11 +158,11 @@ def _fewer_slots(case: Case) -> Iterator[Case]:
         return
     cache, slots = case.tensors["cache"], case.tensors["slots"]
     for axis in (0, 1):
-        places = list(np.divmod(slots[slots >= 0].astype(np.int64), cache.shape[1] or 1))
-        kept, places[axis] = np.unique(places[axis], return_inverse=True)
-        if 0 < len(kept) < cache.shape[axis]:
+        places = np.divmod(slots[slots >= 0].astype(np.int64), cache.shape[1] or 1)
+        for kept, renamed in heads.compacted(places[axis], cache.shape[axis]):
+            page, place = (places[0], renamed) if axis else (renamed, places[1])
             smaller, moved = cache.take(kept, axis), slots.copy()
-            moved[slots >= 0] = places[0] * smaller.shape[1] + places[1]
+            moved[slots >= 0] = page * smaller.shape[1] + place
             yield case.with_tensors(cache=smaller, slots=moved)
 
 

@@ -12,7 +12,7 @@ from opfuzz.core.errors import require
 from opfuzz.op import Items, KernelOp
 from opfuzz.references.ball import Ball, concatenate
 from opfuzz.strategies.invalid import Break, planted_index
-from opfuzz.strategies.ops.heads import DIMS
+from opfuzz.strategies.ops.heads import DIMS, compacted
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import long_sides, short_sides, trimmed
 from opfuzz.strategies.values import Source, choose, indices
@@ -74,11 +74,8 @@ def _smaller_tables(case: Case) -> Iterator[Case]:
     if case.fault:
         return
     x, positions, cos, sin = case.tensors.values()
-    rows, renamed = np.unique(positions, return_inverse=True)
-    if 0 < len(rows) < len(cos):
-        yield case.with_tensors(
-            positions=renamed.astype(positions.dtype), cos=cos[rows], sin=sin[rows]
-        )
+    for rows, renamed in compacted(positions, len(cos)):
+        yield case.with_tensors(positions=renamed, cos=cos[rows], sin=sin[rows])
     half = cos.shape[1]
     for fewer in sorted({1, 2, half // 2, half - 1} & {*range(1, half)}):
         yield case.with_tensors(

@@ -151,6 +151,12 @@ def test_a_wrong_kernel_is_found_and_shrunk(op, kernel, words):
     assert finding.stored.case.elements < 40
 
 
+def test_a_large_cache_makes_no_second_finding_of_one_bug():
+    kernel = "append_sends_padding_to_slot_zero"
+    result = search("append_kv", kernel, source=WRONG, examples=100, first=False)
+    assert [finding.traits for finding in new_findings(result)] == [[]]
+
+
 def test_a_script_calls_the_implementation_that_its_finding_names():
     from one_case import trial_of
     from opfuzz.findings.failure import Failure
