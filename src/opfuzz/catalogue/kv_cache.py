@@ -18,7 +18,7 @@ from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import long_sides, short_sides, trimmed
 from opfuzz.strategies.values import Source, choose
 
-_PAGE_SIZES = st.sampled_from((16, 4, 16, 32, 1, 2, 8, 16, 64, 3, 5, 48, 128, 256))
+_PAGE_SIZES = st.sampled_from((2, 16, 4, 16, 32, 1, 8, 16, 64, 3, 5, 48, 128, 256))
 _BATCHES = st.sampled_from((2, 1, 3, 2, 1, 4, 5, 2, 3, 1, 9, 17, 0))
 _CONTEXTS = st.one_of(
     short_sides(), long_sides(67), long_sides(300), st.sampled_from((40, 70, 130, 513, 1100, 4097))
