@@ -82,6 +82,8 @@ def replay_file(path: str, settings: Settings, target: str | None = None) -> lis
 def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> Replayed:
     case = stored.case
     cell = Cell(case.op, target.label, stored.property, target.source)
+    if not stored.target and case.op in catalogue().keys() - ops_of(target).keys():
+        return Replayed(path, cell, "unsupported", "the target does not have the op")
     if missing := why_unavailable(target, case.op, settings):
         return Replayed(path, cell, "unavailable", missing)
     pool = shared_pool()

@@ -81,4 +81,5 @@ def test_a_llamas_ops_are_recorded(torch, tmp_path):
     assert ("silu_and_mul", (2, 7, 160)) in found
     assert found["add_rms_norm", (2, 7, 48), (2, 7, 48), (48,)].attrs == {"eps": 1e-6}
     replays = opfuzz.replay(tmp_path, target="torch")
-    assert {r.status for r in replays if r.cell.op in ("rope", "grouped_attention")} == {"passed"}
+    not_passed = {(r.cell.op, r.status) for r in replays if r.status != "passed"}
+    assert not_passed == {("silu_and_mul", "unsupported"), ("add_rms_norm", "unsupported")}
