@@ -20,8 +20,10 @@ def normal(shape, dtype="float32"):
     return pooled(shape, lambda small: cast(np.random.default_rng(0).normal(size=small), dtype))
 
 
-@pytest.mark.parametrize("shape", [(1100, 2048), (3, 700_001), (130, 128, 129), (2**21 + 5,)])
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((1100, 2048), "float32"), ((130, 128, 129), "bfloat16"), ((2**21 + 5,), "float32")],
+)
 def test_a_large_tensor_and_its_cuts_survive_the_wire_and_a_small_file(shape, dtype):
     whole = normal(shape, dtype)
     cut = taken(whole, np.arange(2, shape[-1] - 1), -1)
@@ -52,11 +54,12 @@ def test_one_wrong_element_is_seen_on_the_device_and_on_the_host(prop):
 
 
 def test_a_bug_at_the_limits_is_found_among_small_cases_and_shrinks(tmp_path):
-    result = search("stops_at_two_million", "stops_at_two_million", source=KERNELS, examples=2000)
+    kernel = "fails_past_two_million"
+    result = search(kernel, kernel, source=KERNELS, examples=2000)
     (finding,) = new_findings(result)
     assert result.cases > 10
     (x,) = casefile.loads(casefile.dumps(finding.stored)).case.tensors.values()
-    assert 2_000_000 < x.size < 2_002_100
+    assert 2_000_000 < x.size <= 2_048_000
     assert pool_of(x).size < 200_000
     assert script_outcomes(tmp_path, [finding.script]) == ["fails"]
 

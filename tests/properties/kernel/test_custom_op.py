@@ -9,7 +9,7 @@ from opfuzz.core.errors import Unsupported
 from opfuzz.core.settings import Settings
 from opfuzz.registry import load_file
 from opfuzz.search.cells import select_cells
-from support import ROOT, assert_passes, needs, new_findings, script_outcomes, search
+from support import ROOT, needs, new_findings, script_outcomes, search
 
 KERNELS = ROOT / "tests/fixtures/custom_ops.py"
 
@@ -33,7 +33,7 @@ def test_wrong_strides_are_found_and_shrunk_and_the_script_shows_them(tmp_path):
 
 
 def test_a_right_op_passes():
-    assert_passes(search("honest", "honest", "custom_op", source=KERNELS, examples=40))
+    assert failures_of("honest") == []
 
 
 def test_an_overload_that_returns_a_view_breaks_its_schema():

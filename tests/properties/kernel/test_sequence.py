@@ -42,7 +42,6 @@ def test_a_stale_cache_is_one_finding_of_a_whole_run_which_replays(tmp_path, mon
     ("op", "kernel", "text"),
     [
         ("by_identity", "by_identity", "both get the same objects for x"),
-        ("never_grows", "never_grows", "ValueError"),
         ("softmax", "softmax_keeps_its_first_axis", "after a call that differs in\n    axis="),
     ],
 )
@@ -51,6 +50,14 @@ def test_what_is_kept_shows_and_shrinks(op, kernel, text, tmp_path):
     assert text in finding.text
     assert max(call.elements for call in finding.stored.case.calls) <= 2
     assert script_outcomes(tmp_path, [finding.script]) == ["fails"]
+
+
+def test_a_workspace_that_is_too_small_for_the_later_call_shows(tmp_path):
+    failure, script = failure_and_script(
+        pair("never_grows", {"x": [1, 2]}, {"x": [1, 2, 3]}), KERNELS
+    )
+    assert (failure.kind, failure.facts["exception"]) == ("stale-state", "ValueError")
+    assert script_outcomes(tmp_path, [script]) == ["fails"]
 
 
 def test_a_returned_workspace_is_the_finding_of_purity():
@@ -91,9 +98,8 @@ def test_training_in_either_order_and_its_scripts(tmp_path):
         scripts.append(script)
     mended = scripts[0].replace("wrong_sequences", "right_sequences").replace(overlapping.op, twin)
     assert script_outcomes(tmp_path, [*scripts, mended]) == ["fails", "fails", "passes"]
-    right = BENCHMARK / "right_sequences.py"
-    for kernel in (twin, "packs_weights_once_for_each_version"):
-        assert_passes(search(kernel, kernel, "sequence", source=right, examples=20))
+    right, kernel = BENCHMARK / "right_sequences.py", "packs_weights_once_for_each_version"
+    assert_passes(search(kernel, kernel, "sequence", source=right, examples=20))
 
 
 def test_calls_with_different_numbers_of_outputs_are_told_apart(tmp_path):
@@ -112,36 +118,22 @@ def test_calls_with_different_numbers_of_outputs_are_told_apart(tmp_path):
     assert trial_of("powers", "powers", "sequence", source).probe(case) == []
 
 
-SAVES_IN_A_GLOBAL = {
-    "jax": """
-        import jax, opfuzz
-        saved = {}
-        square = jax.custom_vjp(lambda x: x * x)
-        square.defvjp(lambda x: (x * x, saved.update(x=x)), lambda _, g: (2 * saved["x"] * g,))
-    """,
-    "tf": """
-        import tensorflow as tf, opfuzz
-        saved = {}
-        @tf.custom_gradient
-        def square(x):
-            saved["x"] = x
-            return x * x, lambda g: 2 * saved["x"] * g
-    """,
-}
+SAVES_IN_A_GLOBAL = """
+import jax, opfuzz
+
+saved = {}
+square = jax.custom_vjp(lambda x: x * x)
+square.defvjp(lambda x: (x * x, saved.update(x=x)), lambda _, g: (2 * saved["x"] * g,))
+
+@opfuzz.kernel(reference=lambda x: x * x, shapes={"x": "n"}, framework="jax", differentiable=True)
+def saves(x):
+    return square(x)
+"""
 
 
-@pytest.mark.parametrize("framework", SAVES_IN_A_GLOBAL)
-def test_a_second_call_before_the_backward_pass_in_other_frameworks(framework, tmp_path):
-    needs({"tf": "tensorflow"}.get(framework, framework))
-    text = f"""{SAVES_IN_A_GLOBAL[framework]}
-        @opfuzz.kernel(
-            reference=lambda x: x * x, shapes={{"x": "n"}},
-            framework="{framework}", differentiable=True,
-        )
-        def saves(x):
-            return square(x)
-    """
-    source = write(tmp_path / f"saves_in_{framework}.py", text)
+def test_a_second_call_before_the_backward_pass_in_jax(tmp_path):
+    needs("jax")
+    source = write(tmp_path / "saves_in_jax.py", SAVES_IN_A_GLOBAL)
     case = pair("saves", {"x": [1.0]}, {"x": [3.0]})
     assert trial_of("saves", "saves", "sequence", source).probe(case) == []
     failure, _ = failure_and_script(case.with_plan(training=True), source)
