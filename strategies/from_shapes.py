@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -165,22 +166,26 @@ def cuts_from(
     A packed or grouped axis stays in step with the others. Its last group alone is tried too.
     """
     conditions = conditions_of(patterns)
-    for side in sorted(filter(allowed.__contains__, lengths), key=lambda side: -lengths[side]):
-        is_compound = any(c.term.operands and side in c.term.sides for c in conditions)
-        for shorter in shorter_lengths(lengths[side], allowed[side]):
-            new = {**lengths, side: shorter}
-            if not all(condition.holds(new) for condition in conditions):
-                continue
-            for from_end in (False, True) if shorter == 1 else (False,):
-                for by_parts in (False, True) if is_compound else (False,):
-                    kept = {}
-                    for name, values in case.tensors.items():
-                        terms = patterns[name].terms
-                        for axis, term in enumerate(terms, -len(terms)):
-                            if side in term.sides:
-                                places = _kept(term, lengths, new, from_end, by_parts)
-                                kept[name] = values = taken(values, places, axis)
-                    yield case.with_tensors(**kept), new
+    longest_first = sorted(filter(allowed.__contains__, lengths), key=lambda side: -lengths[side])
+    options = [
+        (side, n) for side in longest_first for n in shorter_lengths(lengths[side], allowed[side])
+    ]
+    # Most sides do not matter, so each gets its bold cuts before any gets its careful ones.
+    options.sort(key=lambda option: option[1] > max(3, allowed[option[0]][0]))
+    for side, shorter in options:
+        new = {**lengths, side: shorter}
+        if not all(condition.holds(new) for condition in conditions):
+            continue
+        is_compound = any(side in condition.term.sides for condition in conditions)
+        for from_end, by_parts in product({False, shorter == 1}, {False, is_compound}):
+            kept = {}
+            for name, values in case.tensors.items():
+                terms = patterns[name].terms
+                for axis, term in enumerate(terms, -len(terms)):
+                    if side in term.sides:
+                        places = _kept(term, lengths, new, from_end, by_parts)
+                        kept[name] = values = taken(values, places, axis)
+            yield case.with_tensors(**kept), new
 
 
 def _kept(

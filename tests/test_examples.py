@@ -24,6 +24,12 @@ from support import ROOT, needs, run_cli
             "--property gradient --examples 12",
             "expected",
         ),
+        (
+            "triton_paged_attention",
+            "torch triton",
+            "--property parity --examples 5",
+            "lengths int32[1] contiguous",
+        ),
         ("pallas_matmul", "jax", "--property parity --examples 14", "= nan"),
         ("opencl_roi_align", "pyopencl", "--examples 10", "wrong value"),
     ],

@@ -7,7 +7,7 @@ import numpy as np
 from opfuzz.bench import Bench
 from opfuzz.case import Case, PlanKey
 from opfuzz.core.dtypes import Array, identical
-from opfuzz.core.errors import Unsupported, require
+from opfuzz.core.errors import InvalidCall, Unsupported, require
 from opfuzz.findings.failure import Facts, Failure, TargetFailed
 from opfuzz.op import KernelOp, Op, no_items
 from opfuzz.properties.base import Property
@@ -98,7 +98,12 @@ def _regroup(bench: Bench, case: Case) -> tuple[Case, list[int], int]:
     regrouped, rows = items.picked(drawn, picks)
     if not rows:
         raise Unsupported("the items that were picked are empty")
-    return bench.op.prepared(regrouped), rows, items.output_axis
+    regrouped, axis = bench.op.prepared(regrouped), items.output_axis
+    if items.offsets and _BITWISE.of(case):  # an output may have one place for each run
+        rows = (
+            rows if _separable(bench.expect(case), bench.expect(regrouped), rows, axis) else picks
+        )
+    return regrouped, rows, axis
 
 
 def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
@@ -106,7 +111,13 @@ def _prepare(bench: Bench, case: Case, rng: Generator) -> Case | None:
         return None
     # Each new batch size costs a compiled target a compilation.
     options = ("last", "first", "reversed") if bench.target.slow else tuple(_REGROUPINGS)
-    return _BITWISE.set(_REGROUP.set(case, choose(rng, options)), bench.settings.bitwise_batch)
+    case = _REGROUP.set(case, choose(rng, options))
+    if _REGROUP.of(case) == "doubled":
+        try:
+            bench.kernel_op.check_rules(_regroup(bench, case)[0])
+        except InvalidCall:  # it passes a limit, or repeats what must be distinct
+            case = _REGROUP.set(case, "reversed")
+    return _BITWISE.set(case, bench.settings.bitwise_batch)
 
 
 def _script(bench: Bench, case: Case, failure: Failure) -> str | None:

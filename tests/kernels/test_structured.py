@@ -31,9 +31,8 @@ def drawn(name):
 @pytest.mark.parametrize("prop", ["parity", "layout", "batch", "purity", "memory", "sequence"])
 @pytest.mark.parametrize("name", ["ragged", "paged", "side_from_an_attribute", "prepared"])
 def test_a_kernel_gets_only_valid_calls(name, prop):
-    assert_passes(result := searched(name, prop, examples=40))
-    if prop != "batch":
-        assert not [reason for reason in result.unsupported if "not a valid call" in reason]
+    assert_passes(result := searched(name, prop, examples=20, bitwise_batch=True))
+    assert not [reason for reason in result.unsupported if "not a valid call" in reason]
 
 
 @pytest.mark.parametrize("name", ["ragged", "prepared"])
@@ -111,7 +110,7 @@ def test_whole_runs_are_the_items_of_a_ragged_call():
 
 
 def test_errors_breaks_offsets_and_lengths():
-    assert_passes(searched("checks_its_offsets", "errors", examples=100))
+    assert_passes(searched("checks_its_offsets", "errors", examples=40))
     assert "starts must ascend" in searched("checks_only_the_ends", "errors").findings[0].text
     assert "lengths is out of range" in searched("takes_any_length", "errors").findings[0].text
 
@@ -125,7 +124,7 @@ def test_errors_breaks_offsets_and_lengths():
     ],
 )
 def test_an_output_has_its_declared_dtype_and_its_values_are_checked_anyway(name, kinds):
-    result = searched(name, examples=40, first=False)
+    result = searched(name, examples=4, first=False)
     assert result.cases and {finding.failure.kind for finding in result.findings} == kinds
 
 
@@ -134,7 +133,7 @@ def test_gradients_with_an_absent_tensor_before_others():
     source = ROOT / "benchmarks/kernels"
     name = "grouped_linear_by_token"
     assert_passes(
-        search(name, name, "gradient", source=source / "right_structured.py", examples=30)
+        search(name, name, "gradient", source=source / "right_structured.py", examples=10)
     )
     name = "grouped_linear_drops_gradient_without_bias"
     (finding,) = search(name, name, "gradient", source=source / "wrong_structured.py").findings

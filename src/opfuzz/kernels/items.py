@@ -10,7 +10,7 @@ from opfuzz.op import Items
 
 
 def items_of(spec: Spec, case: Case | None = None) -> Items | None:
-    """Along the leading axes, the runs that offsets mark, or the first tensor's first axis.
+    """Along the leading axes, the runs that offsets mark, or a first axis.
 
     Without a case, it tells whether any call may have some.
     """
@@ -24,10 +24,11 @@ def items_of(spec: Spec, case: Case | None = None) -> Items | None:
         return Items(leading)
     if _offsets(spec, case):
         return runs_of(spec, case)
-    first = next(iter(patterns.values()), None)
-    if not (first and first.terms and _stand_alone(spec, outer := first.terms[:1])):
-        return None
-    axes = terms_of(patterns).get(outer[0])
+    # The rows of a table are no items, since indices point at them.
+    ends = {side for s in spec.structures.values() for term in s.terms for side in term.sides}
+    outers = (p.terms[:1] for p in patterns.values())
+    outer = next((terms for terms in outers if not terms or ends.isdisjoint(terms[0].sides)), ())
+    axes = terms_of(patterns).get(outer[0]) if outer and _stand_alone(spec, outer) else None
     return Items(axes) if axes else None
 
 

@@ -92,6 +92,8 @@ def describe(
         kind = Kind.SUM
     if given.get("reduce") or given.get("rounding_mode"):
         kind = Kind.OTHER
+    if kind is Kind.OTHER and tensors and not any(tensor.numel() for tensor in tensors):
+        kind = Kind.MOVE  # nothing is rounded, as in an empty run of a ragged call
     if kind is Kind.CHOICE:
         step.kind, step.ordered = kind, given.get("sorted", True)
         if "dim" in given and not name.startswith("cum"):
