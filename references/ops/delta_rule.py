@@ -55,7 +55,8 @@ def gated_delta_rule(
     # A decay may go on any operand, which may then underflow before it meets the others.
     sizes = [np.fmax.reduce(x.absolute, (-1, -2), keepdims=True) for x in (q, v, carried)]
     least = max(stored.smallest, narrow.underflow) * math.sqrt(max(*carried.shape[2:], _CHUNK))
-    floor = least * (1 + sizes[0]) * (1 + sizes[1] + sizes[2])
+    largest = (1 + sizes[0]) * (1 + sizes[1] + sizes[2])
+    floor = least * largest
     carried, q, *tensors = (
         _with_floor(x, 4 * math.sqrt(length) * floor)
         for x in (carried, q, k, v, g[..., None], beta[..., None])
@@ -67,8 +68,8 @@ def gated_delta_rule(
         out, carried, unerased = _chunk(parts, carried, reach[part][..., None], stored)
         outputs.append(out)
     out = concatenate(outputs, 2).widened(floor)
-    # A kernel with longer chunks spreads a NaN further back.
-    lost = _is_lost(out) | _is_lost(carried)
+    # Longer chunks spread a NaN further back, and a query may meet what a step then erases.
+    lost = _is_lost(out) | _is_lost(carried) | (largest * dim * _CHUNK > narrow.sum_limit)
     out = computed_in(narrow, out.undecided_where(lost).swapaxes(1, 2))
     return out, carried.widened(unerased + floor).undecided_where(lost)
 
