@@ -35,6 +35,19 @@ def rope(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, *, interleaved:
     return out[0].transpose(0, 1)
 
 
+# Dynamo cannot trace torch.onnx.ops, so the compiler gets the op as models write it.
+@binds("rope", targets=["torch-compile"], index_dtypes=("int64", "int32"), validates=False)
+def written_rope(
+    x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool
+) -> Tensor:
+    import torch
+
+    width, c, s = 2 * cos.shape[1], cos[positions, None], sin[positions, None]
+    a, b = (x[..., :width:2], x[..., 1:width:2]) if interleaved else x[..., :width].chunk(2, -1)
+    turned = torch.stack([a * c - b * s, b * c + a * s], -1 if interleaved else -2)
+    return torch.cat([turned.flatten(-2), x[..., width:]], -1)
+
+
 def sdpa(backend: str, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, **attrs: Any) -> Tensor:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
