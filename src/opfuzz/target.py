@@ -99,7 +99,7 @@ class Binding:
 
     def implementation(self, case: Case) -> Implementation:
         named = self.implementations.get(str(IMPLEMENTATION.of(case)))
-        return named or Implementation(self.function)
+        return named or next(iter(self.implementations.values()), Implementation(self.function))
 
     def implementations_taking(self, case: Case) -> list[str]:
         return [name for name, each in self.implementations.items() if not each.refuses(case)]

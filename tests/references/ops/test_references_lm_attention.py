@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from one_case import trial_of
 from opfuzz.case import IMPLEMENTATION, Case
 from opfuzz.catalogue import catalogue
 from opfuzz.core.errors import InvalidCall
+from opfuzz.findings.failure import Failure
 from opfuzz.properties.compare import judge
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.ball import Ball
@@ -158,9 +160,6 @@ def test_a_large_cache_makes_no_second_finding_of_one_bug():
 
 
 def test_a_script_calls_the_implementation_that_its_finding_names():
-    from one_case import trial_of
-    from opfuzz.findings.failure import Failure
-
     needs("torch")
     trial = trial_of("grouped_attention", "torch", "parity")
     for name in ("math", "flash"):
