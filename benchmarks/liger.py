@@ -26,6 +26,7 @@ from liger_kernel.ops import (
     cross_entropy,
     fused_linear_cross_entropy,
     geglu,
+    kl_div,
     layer_norm,
     rms_norm,
     rope,
@@ -173,3 +174,36 @@ def liger_linear_cross_entropy(x, weight, labels, *, reduction, label_smoothing)
     options = None, None, IGNORED, 0.0, label_smoothing, reduction, None, False, torch.float32
     function = fused_linear_cross_entropy.LigerFusedLinearCrossEntropyFunction
     return function.apply(x, weight, labels, *options)[0]
+
+
+def from_the_catalogue(op, differentiable=True, **keywords):
+    return opfuzz.kernel(
+        op,
+        dtypes=["float32", "float16", *["bfloat16"] * ON_GPU],
+        device="cuda" if ON_GPU else None,
+        differentiable=differentiable,
+        empty=False,
+        **keywords,
+    )
+
+
+def takes_tanh(case):
+    return case.attrs["approximate"] == "tanh" and case.tensors["x"].shape[-1] <= 2 * WIDEST
+
+
+@from_the_catalogue("gelu_and_mul", where=takes_tanh)
+def liger_gelu_and_mul(x, *, approximate):
+    return geglu.LigerGELUMulFunction.apply(*(half.clone() for half in x.chunk(2, -1)))
+
+
+@from_the_catalogue("kl_div", ["log_q"], approximates=True)
+def liger_kl_div(log_q, p, *, reduction):
+    """It raises p to 1e-10 before it takes the logarithm."""
+    return kl_div.LigerKLDivLossFunction.apply(log_q, p, reduction)
+
+
+@from_the_catalogue("linear_cross_entropy")
+def liger_projected_loss(x, weight, target, *, ignore_index, reduction):
+    options = None, None, ignore_index, 0.0, 0.0, reduction, None, False, torch.float32
+    function = fused_linear_cross_entropy.LigerFusedLinearCrossEntropyFunction
+    return function.apply(x, weight, target, *options)[0]

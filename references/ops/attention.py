@@ -7,9 +7,10 @@ import numpy as np
 
 from opfuzz.core.dtypes import HALVES, Array, float_format
 from opfuzz.core.errors import require
-from opfuzz.references.arithmetic import Arithmetic, Convention
+from opfuzz.references.arithmetic import Convention
 from opfuzz.references.ball import ANY_NUMBER, FUNCTION_ROUNDINGS, Ball, Parents
 from opfuzz.references.ops.factors import as_factor
+from opfuzz.references.ops.rounding import computed_in
 from opfuzz.references.rules import require_floats, require_rank
 
 
@@ -67,11 +68,6 @@ def attend(
 
     parents: Parents = [(scores, score_gradient), (v, lambda g: weights.swapaxes(-1, -2) @ g)]
     return Ball(out.mid, out.rad, out.arithmetic, parents)
-
-
-def computed_in(arithmetic: Arithmetic, x: Ball) -> Ball:
-    parents: Parents = [(x, lambda g: Ball(g.mid, g.rad, x.arithmetic))]
-    return Ball(x.mid, x.rad, arithmetic, parents)
 
 
 def _scores(q: Ball, k: Ball, scale: float) -> Ball:

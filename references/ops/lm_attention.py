@@ -8,7 +8,8 @@ from opfuzz.core.dtypes import Array
 from opfuzz.core.errors import require
 from opfuzz.references.ball import Ball, Parents, concatenate
 from opfuzz.references.expected import Bounded
-from opfuzz.references.ops.attention import attend, computed_in
+from opfuzz.references.ops.attention import attend
+from opfuzz.references.ops.rounding import computed_in
 from opfuzz.references.ops.softmax import logsumexp, softmax
 from opfuzz.references.rules import dtype_of, require_floats, require_rank
 
