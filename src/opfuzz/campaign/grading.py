@@ -23,7 +23,7 @@ from opfuzz.search.slice import SliceResult
 
 _SEARCH_ALL = "opfuzz.campaign.grading_job:search_all"
 # A job keeps what it has drawn for each problem.
-_SOLUTIONS_PER_JOB = 100
+_SOLUTIONS_PER_JOB = 50
 PASSED, FAILED, UNTESTED = "passed", "failed", "untested"
 
 
@@ -132,7 +132,7 @@ def grade_all(
         for job, _ in jobs.values():
             job.close()
     results.errors += [
-        f"{short_path(grade.entry.solution or grade.entry.problem or '')}: {grade.reason}"
+        f"{short_path(grade.entry.file)}: {grade.reason}"
         for grade in results.grades
         if grade.verdict != PASSED and not grade.finding
     ]

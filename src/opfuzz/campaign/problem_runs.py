@@ -15,6 +15,7 @@ from opfuzz.core.settings import load_settings
 from opfuzz.kernels.problems.declare import RUNNERS
 from opfuzz.kernels.problems.pairing import Entry, kernel_file, paired, python_files
 from opfuzz.kernels.problems.source import check_parts
+from opfuzz.registry import built_in_targets
 
 
 def run_problems(
@@ -27,6 +28,8 @@ def run_problems(
     settings = load_settings(**options)
     if not paths:
         raise OpfuzzError("--against needs a solution, or a folder of them")
+    if missing := built_in_targets()["torch"].why_unavailable():
+        raise OpfuzzError(f"KernelBench's files need PyTorch: {missing}")
     keywords: dict[str, Any]
     if against:
         entries, keywords = list(paired(paths, against)), {"device": visible_gpus() and "cuda"}

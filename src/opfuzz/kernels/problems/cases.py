@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from opfuzz.case import Case, PlanKey
 from opfuzz.core.dtypes import Array, Shape, cast, dtype_name, is_float
 from opfuzz.core.errors import require
+from opfuzz.core.large import mapped, pooled
 from opfuzz.kernels import convention
 from opfuzz.kernels.problems.building import Built, placed, seeded
 from opfuzz.kernels.problems.sizes import Scale, Sizes
@@ -33,17 +34,18 @@ _OWN_VALUES, _INITIAL_WEIGHTS = 0.15, 0.35
 class _Drawing(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, source: Source | None) -> None:
         super().__init__()
-        self._source, self.drawn = source, list[Any]()
+        self._source, self.drawn = source, list[tuple[Any, Array | None]]()
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **(kwargs or {}))
         if function in _DRAWS:
+            values = None
             if self._source:
-                values = np.clip(finite(self._source, result.shape, "float32"), -_LARGEST, _LARGEST)
-                result = torch.from_numpy(np.where(np.abs(values) < 1e-12, 0, values)).to(result)
-            self.drawn.append(result)
+                values = pooled(tuple(result.shape), partial(_moderate, self._source))
+                result = torch.tensor(values, dtype=result.dtype)
+            self.drawn.append((result, values))
         return result
 
 
@@ -95,9 +97,12 @@ class Cases:
             made = [x for x in pytree.tree_leaves(list(get_inputs())) if torch.is_tensor(x)]
         inputs, seals = {}, {}
         for name, tensor in zip(self._inputs, made, strict=True):
-            values = to_host(tensor, tensor.device)
-            inputs[name] = cast(values, dtype) if tensor.is_floating_point() else values
-            if tensor._version or not any(tensor is drawn for drawn in drawing.drawn):
+            plain = [v for drawn, v in drawing.drawn if drawn is tensor and not tensor._version]
+            values = next((v for v in plain if v is not None), None)
+            inputs[name] = to_host(tensor, tensor.device) if values is None else values
+            if tensor.is_floating_point():
+                inputs[name] = mapped(inputs[name], lambda pool: cast(pool, dtype))
+            if not plain:
                 seals[name] = _seal(inputs[name])
         return inputs, seals
 
@@ -138,6 +143,11 @@ class Cases:
         for _ in range(4):
             drawn = recipe.build(rng, tame=True)
             yield replace(drawn, plan={**case.plan, **drawn.plan}, threads=case.threads)
+
+
+def _moderate(source: Source, shape: Shape) -> Array:
+    values = np.clip(finite(source, shape, "float32"), -_LARGEST, _LARGEST)
+    return np.where(np.abs(values) < 1e-12, 0, values)
 
 
 def _nothing(source: Source, shape: Shape, dtype: str) -> Array:

@@ -8,16 +8,12 @@ import psutil
 
 from opfuzz.case import Case
 from opfuzz.core.errors import OpfuzzError
+from opfuzz.core.large import BYTES_PER_ELEMENT, LARGE
 from opfuzz.kernels.problems.cases import Cases
 from opfuzz.kernels.problems.sizes import Sizes
 from opfuzz.kernels.problems.words import AT_OWN_SIZES, ONLY_AT_OTHER_SIZES
 from opfuzz.kernels.reference_op import ReferenceOp
 from opfuzz.kernels.truth import Truth
-
-# In elements of the largest tensor. A larger call would take longer than the search.
-_MOST_TRIED = 2**21
-# A case, its copies in two workers, and its results and bounds in float64.
-_BYTES_PER_ELEMENT = 96
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,7 +30,7 @@ class ProblemOp(ReferenceOp):
 def problem_op(truth: Truth, path: str, dtypes: Sequence[str], fixed_sizes: bool) -> ProblemOp:
     cases = Cases(truth.name, path, fixed_sizes)
     scale = cases.scale
-    if fixed_sizes and scale.own_weight * _BYTES_PER_ELEMENT > psutil.virtual_memory().total:
+    if fixed_sizes and scale.own_weight * BYTES_PER_ELEMENT > psutil.virtual_memory().total:
         raise OpfuzzError(
             f"{path} has a tensor of {scale.own_weight:,} elements at its own sizes, which is too "
             "large to judge in this machine's memory; leave out --fixed-sizes"
@@ -70,7 +66,7 @@ def _which_sizes(cases: Cases, case: Case, fails: Callable[[Case], bool | None])
     own = f"({_listed(scale.own)})"
     if case.attrs == scale.own:
         yield AT_OWN_SIZES
-    elif scale.own_weight <= _MOST_TRIED and (there := outcome(scale.own)) is not None:
+    elif scale.own_weight <= LARGE and (there := outcome(scale.own)) is not None:
         yield f"{AT_OWN_SIZES} too {own}" if there else f"{ONLY_AT_OTHER_SIZES} {own}, which pass"
     elif (there := outcome(scale.like_own)) is not None:
         alike = f"are too large to try, but halved down to {_listed(scale.like_own)} they"

@@ -23,6 +23,12 @@ class Entry:
     trouble: str = ""
     """Why it has no problem."""
 
+    @property
+    def file(self) -> Path:
+        file = self.solution or self.problem
+        assert file
+        return file
+
 
 def python_files(paths: Sequence[str]) -> list[Path]:
     found = []
@@ -93,5 +99,5 @@ def kernel_file(entry: Entry, /, out: Path, **keywords: object) -> str:
     given = {"solution": entry.solution and str(entry.solution), **keywords}
     arguments = [repr(str(entry.problem)), *(f"{k}={v!r}" for k, v in given.items() if v)]
     text = f"import opfuzz\n\nopfuzz.problem({', '.join(arguments)})\n".encode()
-    stem = re.sub(r"\W", "_", (entry.solution or entry.problem or Path()).stem)[:100]
+    stem = re.sub(r"\W", "_", entry.file.stem)[:100]
     return str(OwnFiles(out).write(out / "kernels" / f"{stem}_{zlib.crc32(text):08x}.py", text))

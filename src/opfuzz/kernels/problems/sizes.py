@@ -1,5 +1,6 @@
 """Which of a problem's numbers are sizes, and smaller ones at which its model still runs."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import combinations
@@ -91,7 +92,7 @@ class Scale:
                 built = Built(self.path, sizes)
             elif self._needs_data:
                 return int(largest.elements)
-            with seeded(), largest:
+            with seeded(), largest, warnings.catch_warnings(action="ignore"):
                 outputs = built(built.tensors)
         except Exception as error:  # as above
             self._trouble = error
