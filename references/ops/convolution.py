@@ -95,6 +95,14 @@ def _suits_winograd(kernel: Shape, stride: Pair, dilation: Pair) -> bool:
     return kernel == (3, 3) and stride == dilation == (1, 1)
 
 
+def as_bias(bias: Ball, terms: int) -> Ball:
+    """A kernel may start its sum from the bias, where each term rounds it and may overflow it."""
+    arithmetic = bias.arithmetic
+    flawed = flaws.sum_error(bias.mid, bias.magnitude, np.asarray(terms), arithmetic.dtype)
+    start = bias.widened(terms * arithmetic.roundoff * bias.magnitude + flawed)
+    return start.undecided_where(np.isfinite(bias.mid) & (bias.magnitude > bias.limit / 1024))
+
+
 def _layer(x: Ball, filters: Ball, bias: Ball, table: Array, size: Shape, winograd: bool) -> Ball:
     """`filters` is (group, tap, input channel, output channel)."""
     groups, taps, inputs, outputs = filters.shape
@@ -102,12 +110,8 @@ def _layer(x: Ball, filters: Ball, bias: Ball, table: Array, size: Shape, winogr
     pixels = x.reshape((batch, groups, inputs, height * width)).swapaxes(0, 1).swapaxes(2, 3)
     sums = _correlate(as_factor(pixels), as_factor(filters), table, winograd)
     sums = sums.swapaxes(2, 3).swapaxes(0, 1)
-    # A kernel may start its sum from the bias, where each term rounds it and may overflow it.
-    arithmetic = x.arithmetic
-    flawed = flaws.sum_error(bias.mid, bias.magnitude, np.asarray(taps * inputs), arithmetic.dtype)
-    start = bias.widened(taps * inputs * arithmetic.roundoff * bias.magnitude + flawed)
-    start = start.undecided_where(np.isfinite(bias.mid) & (bias.magnitude > bias.limit / 1024))
-    # Or it may store the sum, and add the bias in a second pass.
+    start = as_bias(bias, taps * inputs)
+    # A kernel may also store the sum, and add the bias in a second pass.
     return sums.reshape((batch, groups * outputs, *size)).stored() + start.reshape((-1, 1, 1))
 
 

@@ -12,6 +12,7 @@ from opfuzz.op import Items, KernelOp, OptionalAttr
 from opfuzz.references.ball import Ball, concatenate
 from opfuzz.references.expected import Bounded, exactly
 from opfuzz.references.ops import delta_rule
+from opfuzz.references.ops.convolution import as_bias
 from opfuzz.references.ops.factors import as_factor
 from opfuzz.references.ops.linear_scan import linear_scan
 from opfuzz.references.ops.rounding import Rounding, computed_in, in_float32
@@ -38,8 +39,7 @@ def causal_conv1d(
         spoilt = ~np.isfinite(weight.mid).all(-1, keepdims=True)
         out = out.undecided_where(spoilt & (np.arange(length) < width - 1))
     if bias is not None:
-        # The sum may start from the bias, or be stored before that is added.
-        out = out.stored() + bias[:, None].nudged(width)
+        out = out.stored() + as_bias(bias, width)[:, None]
     return silu(out.stored()).ball if activation else out, exactly(line[..., length:])
 
 

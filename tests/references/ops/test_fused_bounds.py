@@ -160,3 +160,13 @@ def test_a_wrong_kernel_is_flagged_and_shrunk(op, kernel, prop):
     needs("torch")
     (finding, *_) = new_findings(search(op, kernel, prop, source=KERNELS / "wrong_lm_fused.py"))
     assert finding.stored.case.elements < 40
+
+
+def test_a_convolution_may_overflow_only_a_huge_bias_on_the_way():
+    def takes(size, last):
+        tensors = {"x": [[[size, size]]], "weight": [[0.3, -0.4]], "bias": [size], "state": [[[0]]]}
+        case = Case("causal_conv1d", {name: np.float32(v) for name, v in tensors.items()})
+        got = [np.float32([[[0.6 * size, last]]]), np.float32([[[size]]])]
+        return not judge(judging_bench(), got, catalogue()[case.op].evaluate(case))
+
+    assert takes(3.3e38, np.inf) and takes(1e30, 0.9e30) and not takes(1e30, np.inf)
