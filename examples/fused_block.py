@@ -1,9 +1,9 @@
-"""A module that folds a batch norm into the layer before it, and leaves its bias unscaled.
+"""A module that folds a batch norm into the layer before it, and one that folds it wrongly.
 
 opfuzz run examples/fused_block.py
 
-It is right while it trains, and in eval mode for as long as the norm's weight and variance are
-still 1, as they are in any test that builds the module and calls it.
+The wrong one passes while it trains, and in eval mode for as long as the norm's weight and variance
+are still 1, as they are in any test that builds the module and calls it.
 """
 
 import torch
@@ -23,14 +23,21 @@ class Block(nn.Module):
 
 
 class FusedBlock(Block):
+    def folded_bias(self, scale):
+        return (self.linear.bias - self.norm.running_mean) * scale + self.norm.bias
+
     def forward(self, x):
         if self.training:
             return super().forward(x)
-        linear, norm = self.linear, self.norm
-        scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        bias = linear.bias - norm.running_mean * scale + norm.bias  # linear.bias is not scaled
-        return F.relu(F.linear(x, linear.weight * scale[:, None], bias))
+        scale = self.norm.weight * torch.rsqrt(self.norm.running_var + self.norm.eps)
+        return F.relu(F.linear(x, self.linear.weight * scale[:, None], self.folded_bias(scale)))
+
+
+class UnscaledBias(FusedBlock):
+    def folded_bias(self, scale):
+        return self.linear.bias - self.norm.running_mean * scale + self.norm.bias
 
 
 torch.manual_seed(0)
-opfuzz.kernel(reference=Block(4), shapes={"x": "batch 4"}, name="fused_block")(FusedBlock(4))
+for name, block in [("right_block", FusedBlock(4)), ("wrong_block", UnscaledBias(4))]:
+    opfuzz.kernel(reference=Block(4), shapes={"x": "batch 4"}, name=name, finite=True)(block)

@@ -30,6 +30,7 @@ from support import ROOT, needs, run_cli
             "--property parity --examples 5",
             "lengths int32[1] contiguous",
         ),
+        ("fused_block", "torch", "--property parity --examples 40", "training=False"),
         ("pallas_matmul", "jax", "--property parity --examples 14", "= nan"),
         ("opencl_roi_align", "pyopencl", "--examples 10", "wrong value"),
     ],

@@ -167,6 +167,7 @@ def test_a_problem_tests_the_compiler(tmp_path):
     ("arguments", "said"),
     [
         ("new.py --against new.py", "defines no Model"),
+        ("renamed.py --target torch-compile", "defines no Model"),
         ("new.py --against absent.py", "does not exist"),
         ("problem.py", "one --target"),
         ("--against problem.py", "needs a solution"),
@@ -175,6 +176,7 @@ def test_a_problem_tests_the_compiler(tmp_path):
 )
 def test_a_wrong_command_names_its_cause(arguments, said, tmp_path):
     write(tmp_path / "problem.py", PROBLEM.format(batch=8))
+    write(tmp_path / "renamed.py", PROBLEM.format(batch=8).replace("Model", "Net"))
     write(tmp_path / "new.py", solution())
     done, _ = run(tmp_path, *arguments.split())
     assert done.returncode == 2 and said in done.stderr and done.stderr.count("\n") == 1

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from opfuzz.core.errors import OpfuzzError
 from opfuzz.core.files import OwnFiles
-from opfuzz.kernels.problems.source import missing_parts
 
 # As KernelBench's own scripts name what they generate; or a problem's number, and anything.
 _NUMBERED = re.compile(r"(?:.*level_?(\d+)_problem_)?(\d+)(?!\d)")
@@ -54,11 +53,11 @@ def _by_numbers(path: Path) -> list[str]:
 
 
 def is_problem(path: str) -> bool:
-    """A folder counts, and a file that uses opfuzz does not."""
+    """Or a folder with some. A file that uses opfuzz is a kernel file."""
     if (file := Path(path)).is_dir():
-        return True
+        return any(is_problem(str(inner)) for inner in file.rglob("*.py"))
     text = file.read_bytes() if file.suffix == ".py" and file.is_file() else b""
-    return b"get_init_inputs" in text and b"opfuzz" not in text and not missing_parts(path)
+    return b"get_init_inputs" in text and b"opfuzz" not in text
 
 
 def paired(solutions: Sequence[str], against: str) -> Iterator[Entry]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from opfuzz.core.errors import OpfuzzError
 
-PARTS = ("Model", "get_inputs", "get_init_inputs")
+_PARTS = ("Model", "get_inputs", "get_init_inputs")
 
 
 def parsed(path: str) -> ast.Module:
@@ -18,18 +18,14 @@ def parsed(path: str) -> ast.Module:
         raise OpfuzzError(f"cannot read the problem {path}: {error}") from None
 
 
-def missing_parts(path: str) -> list[str]:
+def check_parts(path: str) -> None:
     names = set()
     for node in ast.walk(parsed(path)):
         if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.alias):
             names.add(getattr(node, "asname", None) or node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names.add(node.id)
-    return [part for part in PARTS if part not in names]
-
-
-def check_parts(path: str) -> None:
-    if missing := missing_parts(path):
+    if missing := [part for part in _PARTS if part not in names]:
         raise OpfuzzError(f"{path} is no KernelBench problem, since it defines no {missing[0]}")
 
 
