@@ -56,6 +56,8 @@ def attend(
         scores, visible = _biased(scores, bias, visible)
     weights = _weights(scores, visible)
     out = _mix(weights.stored() if split else weights, values, visible)
+    if split:  # a stored part may be subnormal, and the parts' weights add up to 1
+        out = out.widened(float_format(q.arithmetic.dtype).smallest_subnormal / 2)
 
     def score_gradient(g: Ball) -> Ball:
         # Flash kernels take each row's Σ p·dp from the stored output, which errs the more.

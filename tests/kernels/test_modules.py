@@ -1,9 +1,13 @@
 """`torch.nn.Module` under `@opfuzz.kernel`."""
 
+import numpy as np
 import pytest
 
 import opfuzz
-from support import ROOT, assert_passes, needs, new_findings, run_cli, run_python, search, write
+from one_case import trial_of
+from opfuzz.case import Case
+from opfuzz.core.errors import Unsupported
+from support import ROOT, assert_passes, needs, run_cli, run_python, search, write
 
 MODULES = ROOT / "tests/fixtures/modules.py"
 
@@ -41,9 +45,16 @@ def test_parameters_have_their_gradients_checked():
 
 
 def test_a_missing_backward_pass_is_a_finding_only_where_one_is_declared():
-    result = run("forward_only", "gradient")
-    assert not result.findings and "the module has no backward pass" in result.unsupported
-    assert new_findings(run("wrong_no_backward", "gradient"))
+    tensors = {"x": np.arange(6.0)[None], "weight": np.ones(6), "bias": np.ones(6)}
+    tensors = {name: np.float32(values) for name, values in tensors.items()}
+
+    def failures(name):
+        trial = trial_of(name, name, "gradient", source=MODULES)
+        return trial.new_failures(Case(name, tensors, {"training": True}))
+
+    with pytest.raises(Unsupported, match="the module has no backward pass"):
+        failures("forward_only")
+    assert failures("wrong_no_backward")
 
 
 def test_buffers_are_judged_after_a_training_call():

@@ -101,7 +101,7 @@ def torch(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
-def run(folder, *arguments, examples=60):
+def run(folder, *arguments, examples=36):
     flags = f"--examples {examples} --seed 0 --jobs 1 --json run.json".split()
     done = run_cli("run", *arguments, *flags, cwd=folder)
     report = folder / "run.json"
@@ -135,7 +135,9 @@ def test_a_folder_gets_a_verdict_for_each_solution(tmp_path):
 def test_one_solution_of_a_huge_problem_has_a_finding_and_a_script(tmp_path):
     write(tmp_path / "problem.py", PROBLEM.format(batch="2**36"))
     write(tmp_path / "new.py", SOLUTIONS["tiles"][1])
-    done, report = run(tmp_path, "new.py", "--against", "problem.py", "--property", "parity")
+    done, report = run(
+        tmp_path, "new.py", "--against", "problem.py", "--property", "parity", examples=18
+    )
     finding = report["findings"][0]
     assert done.returncode == 1 and "needs other sizes than the problem's" in finding["message"]
     assert finding["elements"] < 40

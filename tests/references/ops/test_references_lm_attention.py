@@ -166,3 +166,19 @@ def test_a_script_calls_the_implementation_that_its_finding_names():
         case = IMPLEMENTATION.set(masked_case(np.ones(3, bool)), name)
         script = trial.property.script(trial.bench, case, Failure("crash", "it died"))
         assert f"kernel = {name}_sdpa" in script
+
+
+def test_a_stored_part_of_a_split_may_be_subnormal(torch):
+    """The first 64 keys' mean of 0.48 steps is stored as 0, so 0.56 steps come out as none."""
+    steps = np.float16([*[1] * 31, *[0] * 33, 6]) * np.float16(2.0**-24)
+    tensors = {
+        "q": np.zeros((1, 1, 1), np.float16),
+        "k_cache": np.zeros((1, 65, 1, 1), np.float16),
+        "v_cache": steps.reshape(1, 65, 1, 1),
+        "block_table": np.int32([[0]]),
+        "seq_lens": np.int32([65]),
+    }
+    case = Case("paged_attention", tensors, {"scale": 1.0})
+    trial = trial_of(case.op, "paged_in_partitions", "parity", RIGHT)
+    assert trial.bench.run(case)[0] == 0 and not trial.new_failures(case)
+    assert judge(judging_bench(), [np.float16([[[2.0**-23]]])], catalogue()[case.op].evaluate(case))
