@@ -120,6 +120,6 @@ def confirm_all(bugs, folder, settings):
     for bug in bugs:
         outcome, detail = confirm(bug, folder.absolute(), settings)
         outcomes[outcome] += 1
-        print(f"{bug.id:46}{outcome:23}{detail}".rstrip(), flush=True)
+        print(f"{bug.id:50}{outcome:23}{detail}".rstrip(), flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
     return outcomes.keys() <= {CONFIRMED, OTHER_CPU, NO_GPU, FIXED}
