@@ -11,7 +11,6 @@ import json
 import statistics
 import sys
 import time
-import warnings
 from pathlib import Path
 
 import psutil
@@ -36,8 +35,8 @@ SLIPS = {
                        for x in inputs))""",
     "last-row-dropped": """
         out = right(*inputs).contiguous().clone()
-        if out.ndim == 0:
-            return right(*(x[:-1] if x.ndim and len(x) > 1 else x for x in inputs))
+        if out.ndim == 0:  # a loss, which then reads that row as zeros
+            return right(torch.cat([inputs[0][:-1], 0 * inputs[0][-1:]]), *inputs[1:])
         (out.view(-1, out.shape[-1]) if out.ndim > 1 else out)[-1] = 0
         return out""",
     "bias-ignored": """
@@ -138,7 +137,6 @@ def main():
     options.out.mkdir(parents=True)
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
     slips = options.only or list(SLIPS)
     if "none" in slips:
         write_solutions(options.out / "none", problems, "none")
