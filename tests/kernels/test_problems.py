@@ -101,7 +101,7 @@ def torch(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
-def run(folder, *arguments, examples=36):
+def run(folder, *arguments, examples=60):
     flags = f"--examples {examples} --seed 0 --jobs 1 --json run.json".split()
     done = run_cli("run", *arguments, *flags, cwd=folder)
     report = folder / "run.json"

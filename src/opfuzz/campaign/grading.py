@@ -163,4 +163,6 @@ def _decide(grade: Grade, slices: Sequence[SliceResult], results: Grades) -> Non
     elif not (cells and cells[0].decided):
         grade.reason = why_untested(cells[0]) if cells else "the settings leave no cell to run"
     else:
-        grade.verdict, grade.reason = PASSED, ""
+        # A failure that did not recur is no finding, but it bears on the verdict.
+        notes = [note for result in slices for note in (*result.notes, *result.lapsed)]
+        grade.verdict, grade.reason = PASSED, "; ".join(dict.fromkeys(notes))
