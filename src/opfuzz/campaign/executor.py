@@ -44,15 +44,19 @@ class LocalJobs:
         self._slots = settings.jobs or max(min(usable_cores(), 8), len(self._gpus))
         self._jobs: dict[int, Job] = {}
 
-    def _job(self, slot: int, target: str | None) -> Job:
+    def job(self, slot: int, target: str | None = None) -> Job:
         """Each starts when it first has work, so the first case does not wait for all imports."""
         if slot in self._jobs and not self._jobs[slot].alive:
-            self._jobs.pop(slot).close()
+            self.retire(slot)
         if slot not in self._jobs:
             gpus = self._gpus
             job = self._jobs[slot] = Job(gpus[slot % len(gpus)] if len(gpus) > 1 else None)
             job.submit(IMPORT_EARLY, settings=self._settings, files=self._files, target=target)
         return self._jobs[slot]
+
+    def retire(self, slot: int) -> None:
+        """The slot's next work gets a new job."""
+        self._jobs.pop(slot).close()
 
     def slots(self) -> int:
         return self._slots
@@ -62,11 +66,11 @@ class LocalJobs:
 
     def select_cells(self) -> list[Candidate]:
         # Only jobs import a user's file.
-        job = self._job(0, next(iter(self._settings.targets), None))
+        job = self.job(0, next(iter(self._settings.targets), None))
         return list(job.submit(SELECT_CELLS, settings=self._settings, files=self._files).result())
 
     def submit(self, slot: int, work: Slice) -> Future[SliceResult]:
-        return self._job(slot, work.cell.target).submit(RUN_SLICE, work=work)
+        return self.job(slot, work.cell.target).submit(RUN_SLICE, work=work)
 
     def interrupt(self) -> None:
         for job in self._jobs.values():

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opfuzz.campaign.executor import usable_cores, visible_gpus
+from opfuzz.campaign.executor import LocalJobs
 from opfuzz.campaign.finding_files import save_finding
-from opfuzz.campaign.job import Job
 from opfuzz.campaign.results import CellResult, Results, finding_json
 from opfuzz.campaign.untested import why_untested
 from opfuzz.core.errors import INTERRUPTED, OpfuzzError
@@ -87,18 +86,14 @@ def grade_all(
     results = Grades(seed=choose_seed(settings), settings=settings)
     results.grades = [Grade(entry, reason=entry.trouble or Grade.reason) for entry in entries]
     waiting = deque(grade for grade in results.grades if grade.entry.problem)
-    gpus, started = visible_gpus(), time.monotonic()
-    slots = min(settings.jobs or max(min(usable_cores(), 8), len(gpus)), len(waiting))
-    jobs: dict[int, tuple[Job, int]] = {}
+    jobs, started = LocalJobs(settings, []), time.monotonic()
+    slots, given = min(jobs.slots(), len(waiting)), Counter[int]()
     running: dict[Future[list[SliceResult]], tuple[int, Grade, float]] = {}
 
     def submit(slot: int, grade: Grade) -> None:
-        job, done = jobs.get(slot) or (None, 0)
-        if job is None or done >= _SOLUTIONS_PER_JOB or not job.alive:
-            if job:
-                job.close()
-            job, done = Job(gpus[slot % len(gpus)] if len(gpus) > 1 else None), 0
-        jobs[slot] = job, done + 1
+        if given[slot] and given[slot] % _SOLUTIONS_PER_JOB == 0:
+            jobs.retire(slot)
+        given[slot] += 1
         examples, seconds = budget(settings)
         if settings.time:
             left = settings.time - (time.monotonic() - started)
@@ -106,7 +101,8 @@ def grade_all(
         elif seconds:
             seconds = PROFILES[settings.profile].cell_seconds
         search = {"seed": results.seed, "examples": examples, "seconds": seconds}
-        future = job.submit(_SEARCH_ALL, file=kernel_file(grade.entry), settings=settings, **search)
+        file = kernel_file(grade.entry)
+        future = jobs.job(slot).submit(_SEARCH_ALL, file=file, settings=settings, **search)
         running[future] = slot, grade, time.monotonic()
 
     try:
@@ -129,8 +125,7 @@ def grade_all(
     except KeyboardInterrupt:
         results.interrupted = True
     finally:
-        for job, _ in jobs.values():
-            job.close()
+        jobs.close()
     results.errors += [
         f"{short_path(grade.entry.file)}: {grade.reason}"
         for grade in results.grades

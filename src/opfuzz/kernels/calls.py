@@ -75,7 +75,7 @@ def fill_of(spec: Spec, name: str, dtype: str, lengths: Mapping[str, int]) -> fi
         return _pooled(_in_range(*spec.ranges[name]))
     if slot := spec.slots.get(name):
         return around(slot.initial(), is_statistic=slot.is_buffer)
-    return _pooled(_moderate)
+    return _pooled(moderate)
 
 
 def _pooled(fill: fills.Fill) -> fills.Fill:
@@ -103,7 +103,7 @@ def _parts(term: Term) -> list[Term]:
     return [part for operand in term.operands for part in (operand, *_parts(operand))]
 
 
-def _moderate(source: fills.Source, shape: Shape, dtype: str) -> Array:
+def moderate(source: fills.Source, shape: Shape, dtype: str) -> Array:
     if not is_float(dtype):
         # Small, so that what a kernel does on overflow, which no reference states, never matters.
         return fills.finite(replace(source, tame=True), shape, dtype)
@@ -120,7 +120,7 @@ def _in_range(low: float, high: float) -> fills.Fill:
         if source.rng.random() < 0.5:
             return uniform
         # The usual ties, constants and small values too, where they fit.
-        usual = _moderate(source, shape, dtype)
+        usual = moderate(source, shape, dtype)
         wide = usual.astype(np.float64)
         return np.where((wide >= low) & (wide <= high), usual, uniform)
 

@@ -14,20 +14,20 @@ from torch.utils import _pytree as pytree
 from opfuzz.case import Case, PlanKey
 from opfuzz.core.dtypes import Array, Shape, cast, dtype_name, is_float
 from opfuzz.core.errors import require
-from opfuzz.core.large import mapped, pooled
+from opfuzz.core.large import mapped, pooled, taken
 from opfuzz.kernels import convention
+from opfuzz.kernels.calls import moderate
 from opfuzz.kernels.problems.building import Built, placed, seeded
 from opfuzz.kernels.problems.sizes import Scale, Sizes
 from opfuzz.strategies.recipe import Input, Recipe
 from opfuzz.strategies.shapes import sides
-from opfuzz.strategies.values import Source, finite
+from opfuzz.strategies.values import Source
 from opfuzz.strategies.weights import around
 from opfuzz.targets.torch.tensors import to_host
 
 _SEALS = PlanKey[Mapping[str, int]]("seals", {})
 """Checksums of the inputs that have a form, such as triangular, which other values would lose."""
 _DRAWS = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
-_LARGEST = 3e4
 _OWN_VALUES, _INITIAL_WEIGHTS = 0.15, 0.35
 
 
@@ -43,7 +43,8 @@ class _Drawing(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if function in _DRAWS:
             values = None
             if self._source:
-                values = pooled(tuple(result.shape), partial(_moderate, self._source))
+                finite = replace(self._source, special=False)
+                values = pooled(tuple(result.shape), partial(moderate, finite, dtype="float32"))
                 result = torch.tensor(values, dtype=result.dtype)
             self.drawn.append((result, values))
         return result
@@ -145,11 +146,6 @@ class Cases:
             yield replace(drawn, plan={**case.plan, **drawn.plan}, threads=case.threads)
 
 
-def _moderate(source: Source, shape: Shape) -> Array:
-    values = np.clip(finite(source, shape, "float32"), -_LARGEST, _LARGEST)
-    return np.where(np.abs(values) < 1e-12, 0, values)
-
-
 def _nothing(source: Source, shape: Shape, dtype: str) -> Array:
     return np.empty(0)
 
@@ -164,5 +160,5 @@ def _float_dtype(case: Case) -> str:
 
 def _wrapped(values: Array, shape: Shape) -> Array:
     for axis, length in enumerate(shape):
-        values = values.take(np.arange(length), axis, mode="wrap")
+        values = taken(values, np.arange(length), axis)
     return values
