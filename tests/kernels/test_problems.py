@@ -132,6 +132,17 @@ def test_a_folder_gets_a_verdict_for_each_solution(tmp_path):
 
 
 @pytest.mark.slow
+def test_exit_first_ends_a_folder_at_its_first_finding(tmp_path):
+    write(tmp_path / "7_Block.py", PROBLEM.format(batch=8))
+    for name in ("crashes", "right"):
+        write(tmp_path / f"new/{name}.py", SOLUTIONS[name][1])
+    done, report = run(tmp_path, "new", "--against", "7_Block.py", "-x")
+    first, second = report["solutions"]
+    assert (done.returncode, first["verdict"], second["verdict"]) == (1, "failed", "untested")
+    assert "first finding" in second["reason"]
+
+
+@pytest.mark.slow
 def test_one_solution_of_a_huge_problem_has_a_finding_and_a_script(tmp_path):
     write(tmp_path / "problem.py", PROBLEM.format(batch="2**36"))
     write(tmp_path / "new.py", SOLUTIONS["tiles"][1])

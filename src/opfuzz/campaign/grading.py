@@ -106,7 +106,7 @@ def grade_all(
         running[future] = slot, grade, time.monotonic()
 
     try:
-        while waiting or running:
+        while (waiting or running) and not results.ended_at_finding:
             idle = set(range(slots)) - {slot for slot, _, _ in running.values()}
             for slot in list(idle)[: len(waiting)]:
                 submit(slot, waiting.popleft())
@@ -119,9 +119,12 @@ def grade_all(
                     grade.reason = str(error)
                 else:
                     _decide(grade, slices, results)
+                    results.ended_at_finding |= settings.exit_first and bool(grade.finding)
             results.seconds = time.monotonic() - started
             progress(results)
-        results.finished = True
+        results.finished = not (waiting or running)
+        for grade in (*waiting, *(grade for _, grade, _ in running.values())):
+            grade.reason = "the run ended at its first finding"
     except KeyboardInterrupt:
         results.interrupted = True
     finally:

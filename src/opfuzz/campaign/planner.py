@@ -97,6 +97,7 @@ class Planner:
             deadline=deadline,
             causes=[finding.id for finding in causes],
             stalls=any(finding.failure.kind in STALLS for finding in causes),
+            stop_at_finding=self._settings.exit_first,
             until_decided=lead.candidate.own and not total.decided,
             stored=[] if position or lane else [f.stored for f in self._inherited.get(cell, ())],
         )

@@ -72,6 +72,8 @@ class Results:
     budget: float | None = None
     finished: bool = False
     interrupted: bool = False
+    ended_at_finding: bool = False
+    """As `exit_first` asks."""
     inherited: dict[str, Finding] = field(default_factory=dict)
     """What earlier runs in the same folder found, and none has seen fixed."""
     retried: dict[str, str] = field(default_factory=dict)
@@ -180,6 +182,7 @@ class Results:
             "seed": self.seed,
             "seconds": round(self.seconds, 2),
             "interrupted": self.interrupted,
+            "ended_at_finding": self.ended_at_finding,
             "cells": [_cell_json(cell) for cell in self.cells.values()],
             "findings": [finding_json(f) | {"age": self.age(f)} for f in self.findings],
             "fixed": [finding_json(finding) for finding in self.fixed],

@@ -28,8 +28,8 @@ from opfuzz.search.slice import LAPSED, Cell, Slice, SliceResult
 _SAVE_SECONDS = 2
 _MOST_LOSSES = 3
 _CONFIRM_SECONDS = 300
-# These say where a run goes on, not what it searches, so a resumed run does not inherit them.
-_PLACE_OPTIONS = ("out", "resume", "jobs", "scheduler")
+# These say where and how far a run goes on, not what it searches.
+_NOT_RESUMED = ("out", "resume", "jobs", "scheduler", "exit_first")
 
 
 class Observer:
@@ -49,8 +49,9 @@ def run_campaign(files: Sequence[str], options: Mapping[str, Any], observer: Obs
         try:
             run.start(stack)
             run.search()
-            run.confirm(stack)
-            run.conclude()
+            if not run.results.ended_at_finding:
+                run.confirm(stack)
+                run.conclude()
         except KeyboardInterrupt:
             run.results.interrupted = True
         except OpfuzzError as error:
@@ -121,7 +122,7 @@ class _Run:
 
     def request(self) -> dict[str, Any]:
         """The options as they were understood, so that paths hold from any folder."""
-        names = self.options.keys() - set(_PLACE_OPTIONS)
+        names = self.options.keys() - set(_NOT_RESUMED)
         options = {name: getattr(self.settings, name) for name in names}
         return {"files": self.files, "options": options, "digest": digest_of(self.sources())}
 
@@ -176,6 +177,11 @@ class _Run:
                 self.recall()
                 return
             self.collect_some()
+            if self.results.ended_at_finding:
+                # Other slices could only hand in half-shrunk cases. A resumed run repeats them.
+                self.executor.interrupt()
+                self.running.clear()
+                return
 
     def confirm(self, stack: contextlib.ExitStack) -> None:
         """Go past the budget for failures that were seen too late. Interrupted jobs do no more."""
@@ -235,6 +241,9 @@ class _Run:
         improved = self.results.absorb(result)
         new = [finding for finding in improved if not finding.known]
         if not work.unconfirmed:
+            self.results.ended_at_finding |= self.settings.exit_first and any(
+                finding.id not in before for finding in new
+            )
             self.planner.finish(work, result, time.monotonic() - started)
         self.changed_cells |= set(self.results.cells) if result.error else {work.cell}
         try:

@@ -30,9 +30,9 @@ def build_parser() -> Parser:
     def repeatable(sub: Parser, flag: str, dest: str, name: str, text: str) -> None:
         sub.add_argument(flag, dest=dest, action="append", metavar=name, help=f"{text}; repeatable")
 
-    def switch(sub: Parser, flag: str, text: str) -> None:
+    def switch(sub: Parser, flags: str, text: str) -> None:
         # Left out, it is None, so that the setting in pyproject.toml holds.
-        sub.add_argument(flag, action="store_const", const=True, help=text)
+        sub.add_argument(*flags.split(), action="store_const", const=True, help=text)
 
     run = command("run", "run:run", "fuzz the installed runtimes, or the kernels in given files")
     run.add_argument("files", nargs="*", metavar="FILE", help="Python kernels, or a .tflite model")
@@ -52,6 +52,7 @@ def build_parser() -> Parser:
     run.add_argument("--markdown", metavar="FILE", help="write a summary for a CI page")
     run.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     run.add_argument("-v", "--verbose", action="store_true", help="end with the summary in full")
+    switch(run, "-x --exit-first", "end at the first new finding, once it is shrunk and saved")
     switch(run, "--resume", "go on with the last run in DIR, or repeat it if it has finished")
     switch(run, "--bitwise-batch", "make the batch property compare bit for bit")
     switch(run, "--huge-offsets", "make the memory property probe offsets past 2^31 elements")

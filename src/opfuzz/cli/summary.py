@@ -28,9 +28,9 @@ def summary(results: Results, verbose: bool) -> Iterator[str]:
             yield from [*lines, ""]
     searched = sum(cell.status in ("passed", "failed") for cell in results.cells.values())
     new, known = len(results.new_findings), len(results.by_id) - len(results.new_findings)
+    lead = "Interrupted after " * results.interrupted or "Stopped after " * results.ended_at_finding
     yield (
-        f"{'Interrupted after ' if results.interrupted else ''}"
-        f"{counted(results.cases, 'case')} in {counted(searched, 'cell')}, "
+        f"{lead}{counted(results.cases, 'case')} in {counted(searched, 'cell')}, "
         f"{results.seconds:.0f} s, seed {results.seed}: "
         f"{counted(new, 'new finding')}, {counted(known, 'known bug')} seen."
     )
@@ -67,7 +67,7 @@ def _not_tested(results: Results) -> Iterator[str]:
     reasons = list(coverage.refusals([cell for cell in cells if not _MISSING.match(cell.reason)]))
     if more := reasons[_MOST_REASONS:]:
         reasons[_MOST_REASONS:] = [f"other cells, for {counted(len(more), 'more reason')}"]
-    yield from map(_fitted, [*reasons, *coverage.passed_over(cells)])
+    yield from map(_fitted, [*reasons, *coverage.passed_over(cells, results.ended_at_finding)])
     if not (results.settings.properties or PROFILES[results.settings.profile].slow):
         yield "slow properties and targets, unless you name them; `opfuzz list` shows which"
     if missing := {m[1]: m[2] for cell in cells if (m := _MISSING.match(cell.reason))}:
@@ -87,7 +87,7 @@ def _in_full(results: Results) -> Iterator[Iterable[str]]:
     cells, notes = results.cells.values(), [f"note: {note}" for note in results.notes]
     yield from (_by_op(results), _by_target(results))
     yield from (coverage.property_results(results), coverage.remarks(results))
-    yield [*coverage.refusals(cells), *coverage.passed_over(cells)]
+    yield [*coverage.refusals(cells), *coverage.passed_over(cells, results.ended_at_finding)]
     yield [*coverage.warnings(results), *coverage.tightness(results), *notes]
     yield [*_findings(results), *_environments(results)]
 

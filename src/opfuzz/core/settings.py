@@ -59,6 +59,7 @@ class Settings:
     bitwise_batch: bool = False
     huge_offsets: bool = False
     python: Mapping[str, str] = field(default_factory=dict)
+    exit_first: bool = False
     resume: bool = False
     scheduler: str | None = None
 
@@ -143,7 +144,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("time", "timeout"), parse_duration),
     **dict.fromkeys(("ops", "targets", "properties", "dtypes", "kernels", "known"), _texts),
     **dict.fromkeys(("out", "regressions", "scheduler"), _text),
-    **dict.fromkeys(("no_known", "bitwise_batch", "huge_offsets", "resume"), _flag),
+    **dict.fromkeys(("no_known", "bitwise_batch", "huge_offsets", "exit_first", "resume"), _flag),
 }
 
 

@@ -66,11 +66,12 @@ def refusals(cells: Collection[CellResult]) -> Iterator[str]:
         yield f"{status}: {what} on {where}: {reason}"
 
 
-def passed_over(cells: Collection[CellResult]) -> Iterator[str]:
+def passed_over(cells: Collection[CellResult], ended_at_finding: bool = False) -> Iterator[str]:
     if why := sum((cell.unsupported for cell in cells if cell.cases), Counter[str]()):
         yield f"unsupported: {why.total():,} drawn cases, most because {why.most_common(1)[0][0]}"
     if waiting := sum(cell.status == "not-run" for cell in cells):
         advice = "give more --time, or choose with --op and --target"
+        advice = "-x ended the run, and --resume goes on" if ended_at_finding else advice
         yield f"not run: {counted(waiting, 'cell')}; {advice}"
 
 
