@@ -7,6 +7,7 @@ from opfuzz.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from opfuzz.api import add as add
+    from opfuzz.api import bisect as bisect
     from opfuzz.api import cases as cases
     from opfuzz.api import promote as promote
     from opfuzz.api import replay as replay
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use: pytest imports this package in every project, and so does every worker.
 _HOMES = {
-    **dict.fromkeys(("add", "cases", "promote", "replay", "run", "write_report"), "api"),
+    **dict.fromkeys(("add", "bisect", "cases", "promote", "replay", "run", "write_report"), "api"),
     "Case": "case",
     "OpfuzzError": "core.errors",
     "kernel": "kernels.decorator",

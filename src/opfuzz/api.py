@@ -6,7 +6,7 @@ A run's coordinator needs neither Hypothesis nor the catalogue, so the others im
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ from opfuzz.target import Tensor
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
+    from opfuzz.bisection.releases import Bisection
     from opfuzz.search.replay import Replayed
 
 
@@ -87,6 +88,37 @@ def as_results(replays: Sequence[Replayed]) -> Results:
         if replayed.finding:
             results.by_id[str(index)] = replayed.finding
     return results
+
+
+def bisect(
+    case: str | Path,
+    *,
+    package: str,
+    good: str,
+    bad: str,
+    target: str | None = None,
+    also: str | Sequence[str] = (),
+    installer: str | None = None,
+    index_url: str | None = None,
+    find_links: str | Path | Sequence[str | Path] = (),
+    no_index: bool = False,
+    cache: str | Path | None = None,
+    progress: Callable[[str], None] = lambda line: None,
+    **settings: Any,
+) -> Bisection:
+    """Find the first release in which a case fails or, if `good` is the newer one, is fixed."""
+    from opfuzz.bisection.environments import usable_cache
+    from opfuzz.bisection.installers import choose_installer
+    from opfuzz.bisection.releases import Span, bisect_case, sources_of
+    from opfuzz.seeds import regressions
+
+    loaded = load_settings(**settings)
+    span = Span.of(package, good, bad, [also] if isinstance(also, str) else also)
+    links = [find_links] if isinstance(find_links, str | Path) else find_links
+    tool = choose_installer(installer, sources_of(index_url, list(map(str, links)), no_index))
+    if (path := regressions.find_case_file(str(case), loaded)).is_dir():
+        raise OpfuzzError(f"bisect takes one case file, and {path} is a folder")
+    return bisect_case(path, target, loaded, span, tool, usable_cache(cache), progress)
 
 
 def promote(*cases: str | Path, to: str | Path | None = None, **settings: Any) -> list[Path]:

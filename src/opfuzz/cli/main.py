@@ -61,9 +61,21 @@ def build_parser() -> Parser:
     replay.add_argument("cases", nargs="+", metavar="CASE_OR_DIR")
     replay.add_argument("--target", metavar="NAME", help="run them on this target instead")
 
+    bisect = command("bisect", "bisect:bisect", "find the release that broke a case, or fixed it")
+    bisect.add_argument("case", metavar="CASE_OR_ID")
+    bisect.add_argument("--package", required=True, metavar="NAME", help="as pip knows it")
+    bisect.add_argument("--good", required=True, metavar="V", help="a release in which it passes")
+    bisect.add_argument("--bad", required=True, metavar="V", help="one in which it fails")
+    bisect.add_argument("--target", metavar="NAME", help="run it on this target instead")
+    repeatable(bisect, "--with", "also", "REQUIREMENT", "install this too, such as 'numpy<2'")
+    bisect.add_argument("--installer", metavar="uv|pip", help="default: uv, if it is on the PATH")
+    bisect.add_argument("--index-url", metavar="URL", help="the installer's index")
+    repeatable(bisect, "--find-links", "find_links", "DIR", "a folder or page of wheels")
+    switch(bisect, "--no-index", "take packages from --find-links alone")
+    bisect.add_argument("--cache", metavar="DIR", help="default: ~/.cache/opfuzz/environments")
+
     promote = command("promote", "cases:promote", "turn findings into regression tests")
     promote.add_argument("cases", nargs="+", metavar="CASE_OR_ID")
-    promote.add_argument("--out", metavar="DIR", help="the run in which to look for an id")
 
     add = command("add", "cases:add", "make a regression seed from your own tensors")
     add.add_argument("op", metavar="OP")
@@ -75,14 +87,17 @@ def build_parser() -> Parser:
     listing = command("list", "listing:listing", "show which target has which op")
     doctor = command("doctor", "doctor:doctor", "check which runtimes and devices work here")
 
-    for sub in (run, replay):
+    for sub in (promote, bisect):
+        sub.add_argument("--out", metavar="DIR", help="the run in which to look for an id")
+    for sub in (run, replay, bisect):
         sub.add_argument("--timeout", metavar="5s", help="time without progress that makes a hang")
+    for sub in (run, replay):
         sub.add_argument("--json", metavar="FILE", help="write the results as JSON")
         switch(sub, "--no-known", "ignore known bugs and stored cases")
         repeatable(sub, "--known", "known", "FILE", "your own known bugs")
     for sub in (run, replay, doctor):
         repeatable(sub, "--python", "python", "TARGET=PYTHON", "another environment for a target")
-    for sub in (run, replay, add, listing):
+    for sub in (run, replay, bisect, add, listing):
         repeatable(sub, "--kernels", "kernels", "FILE.py", "a file that defines kernels")
     for sub in (promote, add):
         sub.add_argument("--to", metavar="DIR", help="default: tests/regressions")
