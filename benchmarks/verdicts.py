@@ -59,12 +59,13 @@ def test_softmax(shape, axis, number):
     x = torch.randn(shape, generator=torch.Generator().manual_seed(number))
     torch.testing.assert_close(my_softmax(x, axis=axis), {reference}.float())
 """
-# Untimed: the same seed and count give the same cases, which the kernel writes down.
+# Under opfuzz the kernel also writes down its calls, for the hand-written test to repeat.
 NOTING = """
 def my_softmax(x, *, axis=-1):
-    with open("calls.txt", "a") as calls:
-        print([list(x.shape), axis], file=calls)
+    CALLS.write(f"[{list(x.shape)}, {axis}]\\n".encode())
     return torch.softmax(x, axis)
+
+CALLS = open("calls.txt", "ab", buffering=0)
 """
 
 
@@ -85,15 +86,11 @@ def timed(folder, status, *arguments):
 def one_round(name, cases, seed, folder):
     declaration, kernel = DECLARED[name]
     fails, calls = name == "first-failure", []
-
-    def run_opfuzz(source):
-        Path(folder, "kernel.py").write_text(f"import opfuzz, torch\n{declaration}{source}")
-        flags = ["-x"] if fails else ["--property=parity", f"--examples={cases}"]
-        return timed(folder, fails, "opfuzz", "run", "kernel.py", f"--seed={seed}", *flags)
-
-    ours = run_opfuzz(kernel)
+    source = f"import opfuzz, torch\n{declaration}{kernel if fails else NOTING}"
+    Path(folder, "kernel.py").write_text(source)
+    flags = ["-x"] if fails else ["--property=parity", f"--examples={cases}"]
+    ours = timed(folder, fails, "opfuzz", "run", "kernel.py", f"--seed={seed}", *flags)
     if not fails:
-        run_opfuzz(NOTING)
         calls = list(map(json.loads, Path(folder, "calls.txt").read_text().splitlines()))[:cases]
         assert len(calls) == cases
     Path(folder, "calls.json").write_text(json.dumps(calls))

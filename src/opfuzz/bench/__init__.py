@@ -173,6 +173,10 @@ class OpWithWorker(KernelOp, ABC):
         """The right outputs or, with `names`, the gradients of those tensors."""
 
     @abstractmethod
+    def ask_ahead(self, bench: Bench, cases: Sequence[Case]) -> list[Case]:
+        """Run the reference on admitted cases in one go, for `expect_on`. Returns those it took."""
+
+    @abstractmethod
     def compare_on(
         self,
         bench: Bench,

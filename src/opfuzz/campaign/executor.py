@@ -51,7 +51,8 @@ class LocalJobs:
         if slot not in self._jobs:
             gpus = self._gpus
             job = self._jobs[slot] = Job(gpus[slot % len(gpus)] if len(gpus) > 1 else None)
-            job.submit(IMPORT_EARLY, settings=self._settings, files=self._files, target=target)
+            early = {"settings": self._settings, "files": self._files, "target": target}
+            self._imported = job.submit(IMPORT_EARLY, **early)
         return self._jobs[slot]
 
     def retire(self, slot: int) -> None:
@@ -67,6 +68,8 @@ class LocalJobs:
     def select_cells(self) -> list[Candidate]:
         # Only jobs import a user's file.
         job = self.job(0, next(iter(self._settings.targets), None))
+        if self._files:
+            self._imported.result()  # it fails where a file's framework does
         return list(job.submit(SELECT_CELLS, settings=self._settings, files=self._files).result())
 
     def submit(self, slot: int, work: Slice) -> Future[SliceResult]:

@@ -15,6 +15,7 @@ from opfuzz.variables import SHARED_GPUS
 
 # A job imports users' files, which may start a framework that it will never use.
 _DEFAULTS = {"OPENBLAS_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", **SHARED_GPUS}
+_DEFAULTS["PYTHONUNBUFFERED"] = "1"  # for the last words of workers that descend from it by forks
 
 
 class JobLost(OpfuzzError):

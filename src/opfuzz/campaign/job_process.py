@@ -9,13 +9,16 @@ import socket
 import sys
 import threading
 import traceback
+from pathlib import Path
 from typing import Any
 
+from opfuzz.campaign.sources import opening_imports
 from opfuzz.core import wire
 from opfuzz.core.discovery import importing
 from opfuzz.core.errors import OpfuzzError
 from opfuzz.core.settings import Settings
-from opfuzz.registry import built_in_targets, find_target, load_file
+from opfuzz.kernels.frameworks import stand_in_for
+from opfuzz.registry import IMPORT_FAILED, built_in_targets, find_target, load_file
 from opfuzz.worker.pool import OutOfTime, shared_pool
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -33,7 +36,7 @@ def tune_for_search() -> None:
 def main() -> None:
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
-    tune_for_search()
+    os.register_at_fork(after_in_child=channel.close)  # or a fork would hide this process's end
     pool = shared_pool()
     pool.gpu = sys.argv[2] or None
     pool.environ = dict(os.environ)  # what one kernel file sets is no business of other targets
@@ -61,6 +64,20 @@ def import_early(settings: Settings, files: list[str], target: str | None) -> No
     pool.begin(settings)
     if not files and target and target.partition(":")[0] in built_in_targets():
         pool.begin_import(find_target(target))
+    if files:
+        _share_framework(files[0])
+    tune_for_search()  # only now, since a fork would inherit it
+
+
+def _share_framework(file: str) -> None:
+    """This process is about to import the file's framework, and its template would do so again."""
+    kernel = stand_in_for(opening_imports(Path(file)))
+    if kernel and not kernel.why_unavailable():
+        try:
+            with importing():
+                shared_pool().share_import(kernel)
+        except Exception:  # a second attempt would fail otherwise, on what the first left behind
+            raise OpfuzzError(f"{file} {IMPORT_FAILED}:\n{traceback.format_exc()}") from None
 
 
 def first_selection(settings: Settings, files: list[str]) -> object:

@@ -3,10 +3,13 @@
 import ast
 import hashlib
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opfuzz.registry import package_root
+
+_SETTING_NOTHING = ("opfuzz", "numpy", "hypothesis", "pytest", "ml_dtypes")
 
 
 def local_imports(path: Path) -> set[Path]:
@@ -17,6 +20,29 @@ def local_imports(path: Path) -> set[Path]:
         if (file := waiting.pop()) not in found:
             found.add(file)
             waiting += _imported_by(file, root)
+    return found
+
+
+def opening_imports(path: Path) -> list[str]:
+    """The top-level modules that a file imports before anything can have configured them."""
+    found: list[str] = []
+    try:
+        statements = ast.parse(path.read_bytes()).body
+    except (SyntaxError, ValueError, OSError, RecursionError):
+        return found
+    for node in statements if package_root(path)[0] == path.parent else ():
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names = [node.module]
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            continue
+        else:
+            break
+        for name in (name.partition(".")[0] for name in names):
+            found.append(name)
+            if name not in sys.stdlib_module_names and name not in _SETTING_NOTHING:
+                return found
     return found
 
 

@@ -4,6 +4,7 @@ Element [i, j] of a 4,096 by 8,192 tensor is `pool[61 * i + j]`, so it is filled
 a megabyte, and only the device that gets it holds it whole. To NumPy it is an ordinary array.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,12 +30,12 @@ def is_large(values: Array) -> bool:
 
 def pooled(shape: Shape, fill: Callable[[Shape], Array]) -> Array:
     """`fill` makes independent values of any shape."""
-    if np.prod(shape) <= LARGE:
+    if math.prod(shape) <= LARGE:
         return fill(shape)
     longest_first = np.argsort(np.argsort([-side for side in shape], kind="stable"))
     steps = tuple(_STEPS[rank % len(_STEPS)] for rank in longest_first)
     size = Geometry(shape, steps, 0).storage_size
-    if size >= np.prod(shape):
+    if size >= math.prod(shape):
         return np.resize(fill((_PERIOD,)), shape)
     pool = fill((size,)) if size <= LARGE else np.resize(fill((_PERIOD,)), size)
     return view_of(pool, shape, steps)

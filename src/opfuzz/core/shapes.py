@@ -1,6 +1,7 @@
 """The shape language of catalogue ops and of `@opfuzz.kernel`: "... rows heads*dim"."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -93,6 +94,24 @@ def solve(
     They are the shortest where several do. `rules` are further conditions, each with the words for
     its being broken. Raises InvalidCall if there are none.
     """
+    if rules:
+        return _solve(patterns, tensors, allowed, rules)
+    # Many sets of values in a row have one structure.
+    asked = patterns, allowed, [(name, values.shape) for name, values in tensors.items()]
+    if not (found := next((answer for earlier, answer in _lately if earlier == asked), None)):
+        _lately.append((asked, found := _solve(patterns, tensors, allowed, ())))
+    return dict(found[0]), found[1]
+
+
+_lately: deque[tuple[object, tuple[dict[str, int], Shape]]] = deque(maxlen=2)
+
+
+def _solve(
+    patterns: Patterns,
+    tensors: Mapping[str, Array],
+    allowed: Allowed | None,
+    rules: Iterable[tuple[str, Condition]],
+) -> tuple[dict[str, int], Shape]:
     stated: list[tuple[str, Condition]] = []
     leading: Shape | None = None
     for name, values in tensors.items():

@@ -1,5 +1,8 @@
 """The target on which a user's kernel is modelled, for each `framework`."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 from opfuzz.core.errors import unknown_name
 from opfuzz.runtime import Runtime
 from opfuzz.target import Target
@@ -28,6 +31,12 @@ def call(tensors):
 )
 
 _BASES = {"torch": TORCH_KERNEL, "jax": JAX_KERNEL, "tf": TF, "numpy": _NUMPY}
+
+
+def stand_in_for(modules: Collection[str]) -> Target | None:
+    """A kernel that has the template of those in a file with these imports, in all likelihood."""
+    fitting = (base for base in _BASES.values() if set(base.requires) <= set(modules))
+    return next((replace(base, name="", is_kernel=True) for base in fitting), None)
 
 
 def base_target(framework: str) -> Target:

@@ -34,10 +34,24 @@ from opfuzz.references.measured import (
     nudge_for,
     with_special_values,
 )
+from opfuzz.worker.client import Worker
 
 _QUICK_PAIRS, _THOROUGH_PAIRS = 1, 12
 _FIELDS = ("truth", "lowest", "highest", "uncancelled", "own_error", "narrow_error")
 _TIGHTNESS_EVERY = 32
+REFERENCE_SECONDS = 30
+
+
+def reference_worker(bench: Bench) -> Worker:
+    """Its own, on the CPU: a kernel that damages memory must not damage the truth."""
+    target = bench.target
+    on_cpu = replace(target, device="cpu") if target.device else target
+    return bench.pool.worker(on_cpu, role="reference")
+
+
+def dtypes_key(case: Case) -> object:
+    """What the dtypes of a reference's results may depend on."""
+    return *case.tensors, *map(dtype_name, case.tensors.values()), repr(case.attrs)
 
 
 class OwnBounds:
@@ -56,12 +70,15 @@ class OwnBounds:
         self._cotangents, self._output_dtypes = cotangents, output_dtypes
         self._dtypes = [dtype_name(values) for values in case.tensors.values()]
         self._arithmetic = bench.arithmetic(_working_dtype(self._dtypes))
-        self._key = (*case.tensors, *self._dtypes, repr(case.attrs))
+        self._key = dtypes_key(case)
         self._looks: dict[Arithmetic, tuple[object, list[Bounded] | None]] = {}
         self._measurements: dict[tuple[Arithmetic, int], list[Bounded]] = {}
 
     def outputs(self) -> list[Bounded]:
-        seen = self._ask(truth_of, narrow=self._needs_native_dtypes)
+        return self.from_truth(self._ask(truth_of, narrow=self._needs_native_dtypes))
+
+    def from_truth(self, seen: Any) -> list[Bounded]:
+        """`seen` is the answer of `truth_of`."""
         self._truth: list[Array] = seen["truth"]
         self._settle_dtypes(list(map(dtype_name, self._truth)), seen["dtypes"])
         given = self._spec.for_reference(self._case, self._case.tensors).tensors
@@ -198,7 +215,9 @@ class OwnBounds:
         """Most outputs pass the least bound, so the width of the real one is sampled."""
         bench, dtype = self._bench, self._accepted[0][0]
         bench.count("bounds:asked")
-        if bench.counts["bounds:asked"] % _TIGHTNESS_EVERY != 2 or not is_float(dtype):
+        # The samples thin out, since each costs as much as several cases.
+        sample, place = divmod(bench.counts["bounds:asked"], _TIGHTNESS_EVERY)
+        if place != 2 or sample.bit_count() > 1 or not is_float(dtype):
             return
         arithmetic = self._arithmetic
         bounds = self._inside(arithmetic, []) or self._measured(arithmetic, _QUICK_PAIRS)
@@ -207,13 +226,10 @@ class OwnBounds:
             bench.count(Width(str(self._case.dtype), round(2 * math.log10(min(relative, 1e9)))))
 
     def _ask(self, routine: Callable[..., Any], **arguments: Any) -> Any:
-        # Its own worker, on the CPU: a kernel that damages memory must not damage the truth.
-        bench = self._bench
-        on_cpu = replace(bench.target, device=bench.target.device and "cpu")
-        worker = bench.pool.worker(on_cpu, role="reference")
+        worker = reference_worker(bench := self._bench)
         try:
             with worker.scaled_limits(bench.room_for(self._case)):
-                return worker.call(routine, self._call | arguments, timeout=30)
+                return worker.call(routine, self._call | arguments, REFERENCE_SECONDS)
         except TargetFailed as failed:
             raise self._refusal(failed.failure) from None
         except OpfuzzError as error:

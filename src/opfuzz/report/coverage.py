@@ -40,8 +40,8 @@ def grouped(results: Results, *keys: str) -> dict[Any, Group]:
 def property_results(results: Results, names: Collection[str] | None = None) -> Iterator[str]:
     for (target, name), cells in grouped(results, "target", "property").items():
         counts = cells.counts if names is None or name in names else {}
-        for claim in (claim for claim in properties().values() if claim.name == name):
-            if counts and (lines := list(claim.summary(dict(counts)))):
+        for claim in properties().values() if counts else ():  # it takes a while to import them
+            if claim.name == name and (lines := list(claim.summary(dict(counts)))):
                 yield from [f"{name} on {target}:", *(f"  {line}" for line in lines)]
 
 

@@ -95,7 +95,8 @@ class _Search:
         while True:
             before = result.cases
             result.position += 1
-            with self._trial.running_ahead(stream.cases_at(result.position - 1)) as drawn:
+            cases = stream.cases_at(result.position - 1)
+            with self._trial.running_ahead(cases, self._needs_no_pacing) as drawn:
                 if not self._examine_structure(drawn):
                     return
             barren = 0 if result.cases > before else barren + 1
@@ -141,7 +142,7 @@ class _Search:
                 continue
             if not self._pace.is_due(case, self._trial.property):
                 break
-            if not all(map(self._affords, case.calls)):
+            if case not in self._trial.ahead and not all(map(self._affords, case.calls)):
                 self._unsupported["they were too large for the kernel's pace so far"] += 1
                 break
             self._examine(case)
@@ -181,6 +182,9 @@ class _Search:
             return True
         seconds = 4 if PROFILES[self._work.settings.profile].slow else 0.5
         return self._pace.affords(case, None if self._has_seeds else self._result.position, seconds)
+
+    def _needs_no_pacing(self, case: Case) -> bool:
+        return not self._stalls and self._pace.is_quick(case) and self._affords(case)
 
     def _spent(self) -> float:
         return 0.0 if self._started is None else time.monotonic() - self._started - self._aside
@@ -228,7 +232,7 @@ class _Search:
             self._pace.spend(case, trial.property, time.monotonic() - begun)
             self._result.target_seconds += bench.worker.seconds - waited
         self._result.cases += 1
-        if bench.target.is_kernel and not failures:
+        if bench.target.is_kernel and not failures and case not in trial.ahead:
             self._pace.record(case, bench.pool.seconds_waited - waited_for_all)
         bench.counts.update(classes := input_classes(case, bench.op))
         self._result.classes |= combination_bit(case, classes)

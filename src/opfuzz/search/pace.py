@@ -56,6 +56,14 @@ class Pace:
             self._predict(side, n) <= seconds for side, n in _sides(case, self._axis_attr).items()
         )
 
+    def is_quick(self, case: Case) -> bool:
+        """Whether calls of its sizes have been timed, and need no pacing."""
+        if PRODUCTION_SIZE.of(case) or case.is_large:
+            return False
+        sides = _sides(case, self._axis_attr).items()
+        seen = (self._times.get(side, {}).get(n.bit_length(), ()) for side, n in sides)
+        return all(len(times) > 1 and times[0] < _NEGLIGIBLE_SECONDS for times in seen)
+
     def _predict(self, side: object, length: int) -> float:
         times, size = self._times.get(side, {}), length.bit_length()
         # A single call may have been the one that compiled.

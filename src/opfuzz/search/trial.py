@@ -1,10 +1,11 @@
 """Running one case of one cell, with the known bugs set aside."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from typing import TypeAlias
 
-from opfuzz.bench import Bench
+from opfuzz.bench import Bench, OpWithWorker
 from opfuzz.case import Case
 from opfuzz.core.errors import BadReference, InvalidCall, OpfuzzError, Unsupported
 from opfuzz.findings.casefile import CaseFile
@@ -18,7 +19,7 @@ from opfuzz.search.excuses import Verdict, apportion
 from opfuzz.search.slice import STALLS as STALLS
 from opfuzz.search.slice import Cell
 from opfuzz.search.tuning import in_each_configuration
-from opfuzz.target import Target
+from opfuzz.target import CONFIGURATION, Target
 from opfuzz.worker.calls import forward
 from opfuzz.worker.environment import cpu_flags
 from opfuzz.worker.pool import WorkerPool
@@ -42,6 +43,8 @@ class Trial:
             if bug.covers(cell.op, cell.target, cell.property) and bug.shows_on(cpu_flags())
         ]
         self.probes = 0
+        self.ahead: set[Case] = set()
+        """The cases that were sent together, and so cannot be timed one by one."""
         self.known_seen: dict[str, Failure] = {}
         """What known bugs excused in the last case, by their ids."""
 
@@ -120,21 +123,39 @@ class Trial:
             raise Unsupported(f"it would stall on the known bug {avoided.id}")
 
     @contextmanager
-    def running_ahead(self, drawn: Iterable[Drawn]) -> Iterator[Iterable[Drawn]]:
-        """Let the worker start on the cases that the block is about to check."""
-        target = self.bench.target
-        # A user's kernel is paced by the time of each call, and a compiler gains nothing.
-        if not self.property.forward or target.compiles_shapes or target.is_kernel:
-            yield drawn
+    def running_ahead(
+        self, drawn: Iterable[Drawn], is_quick: Callable[[Case], bool]
+    ) -> Iterator[Iterable[Drawn]]:
+        """Let the worker start on the cases of one structure, which the block is about to check.
+
+        A user's kernel is paced by the time of each call, until the first of them `is_quick`.
+        """
+        bench, rest = self.bench, iter(drawn)
+        first = list(islice(rest, 1))
+        together = self.property.forward and not bench.target.compiles_shapes
+        if together and bench.target.is_kernel:
+            # A worker's output must tell which configuration each single call had.
+            together = any(
+                isinstance(case, Case) and CONFIGURATION.of(case) is None and is_quick(case)
+                for case in first
+            )
+        if not together:
+            yield chain(first, rest)
             return
-        drawn, calls = list(drawn), []
+        drawn, cases = [*first, *rest], []
         for case in (item for item in drawn if isinstance(item, Case)):
             with suppress(Unsupported):
                 self._refuse_known_stall(case)
-                self.bench.admit(case)
-                calls.append({"case": case})
-        with self.bench.worker.working_ahead(forward, calls):
-            yield drawn
+                bench.admit(case)
+                cases.append(case)
+        if isinstance(bench.op, OpWithWorker):
+            cases = bench.op.ask_ahead(bench, cases)
+        self.ahead = set(cases)
+        try:
+            with bench.worker.working_ahead(forward, [{"case": case} for case in cases]):
+                yield drawn
+        finally:
+            self.ahead = set()
 
     def new_failures(self, case: Case) -> list[Failure]:
         self._refuse_known_stall(case)

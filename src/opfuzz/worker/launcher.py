@@ -8,12 +8,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from opfuzz.core import wire
 from opfuzz.core.errors import OpfuzzError, Unavailable
+from opfuzz.worker.forked import ForkedTemplate
 from opfuzz.worker.watchdog import own_memory
 
 _DEFAULTS = {
@@ -46,22 +47,36 @@ def _link_package(place: Path) -> None:
 
 
 class Launcher:
-    def __init__(self, python: str | None, environment: Mapping[str, str]) -> None:
-        """`python` is another environment's interpreter; None is our own."""
+    def __init__(
+        self, python: str | None, environment: Mapping[str, str], shared: Sequence[str] = ()
+    ) -> None:
+        """`python` is another environment's interpreter; None is our own.
+
+        With `shared`, this process takes on the environment and imports those modules, and the
+        template is its fork. It must have run nothing of a user's yet, and have no other template.
+        """
+        variables = {**_DEFAULTS, **environment}
+        if shared:
+            os.environ.update(variables)
+            for module in shared:
+                importlib.import_module(module)
         self._python = python
         self._imported: set[str] = set()
         self._importing: list[list[str]] = []
         """The requests that have had no answer yet."""
         self._log = new_log()
         self._control, theirs = socket.socketpair()
-        variables = {**_DEFAULTS, **environment}
         self._bridge = tempfile.TemporaryDirectory(prefix="opfuzz-") if python else None
         if self._bridge:
             # The other environment gets opfuzz itself, and nothing else of ours.
             _link_package(Path(self._bridge.name, "opfuzz"))
             variables["PYTHONPATH"] = self._bridge.name
         code = "from opfuzz.worker.template import main; main()"
+        self._process: subprocess.Popen[bytes] | ForkedTemplate
         with theirs:
+            if shared:
+                self._process = ForkedTemplate(theirs, self._log, self._control)
+                return
             try:
                 self._process = subprocess.Popen(
                     [python or sys.executable, "-P", "-c", code, str(theirs.fileno())],

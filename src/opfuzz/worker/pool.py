@@ -122,13 +122,18 @@ class WorkerPool:
         """Have the target's framework imported while this process does something else."""
         self._launcher(target, "").begin_import([*self.modules_of(target), *needs])
 
+    def share_import(self, target: Target) -> None:
+        """Import the target's framework here, and fork its template. Call it before all else."""
+        if not (self._launchers or self.gpu):  # this process must go on seeing every GPU
+            self._launcher(target, "", shared=target.requires)
+
     def ready_launcher(self, target: Target, modules: Sequence[str], role: str = "") -> Launcher:
         """A template that has imported these modules. Each `role` gets one of its own."""
         launcher = self._launcher(target, role)
         launcher.ensure_imported(modules, self.check_time)
         return launcher
 
-    def _launcher(self, target: Target, role: str) -> Launcher:
+    def _launcher(self, target: Target, role: str, shared: Sequence[str] = ()) -> Launcher:
         python = self.settings.python.get(target.name)
         # A reference runs on the CPU, but its file may want any GPU when it is imported.
         sees_all = target.device == "cpu" or ":" in (target.device or "")
@@ -143,7 +148,7 @@ class WorkerPool:
             self._discard(self._launchers[key])
         if key not in self._launchers:
             self._launchers[key] = Launcher(
-                python, {**target.environment, **self.environ, **forced}
+                python, {**target.environment, **self.environ, **forced}, shared
             )
         self._last_use[self._launchers[key]] = time.monotonic()
         return self._launchers[key]

@@ -19,7 +19,10 @@ from opfuzz.worker.serve import serve
 
 
 def main() -> None:
-    control = socket.socket(fileno=int(sys.argv[1]))
+    run(socket.socket(fileno=int(sys.argv[1])))
+
+
+def run(control: socket.socket) -> None:
     control.set_inheritable(False)
     folders: dict[int, str] = {}  # of the live workers, by process id
     try:
