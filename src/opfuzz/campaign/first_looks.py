@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from opfuzz.properties import ORDER
 from opfuzz.search.slice import Candidate, Cell
@@ -15,13 +15,29 @@ _MOST_OVERTAKEN = 200
 
 class FirstLooks:
     def __init__(
-        self, unseen: Sequence[Candidate], urgent: Collection[Cell], seed: int, *, brief: bool
+        self,
+        unseen: Sequence[Candidate],
+        urgent: Collection[Cell],
+        seed: int,
+        *,
+        brief: bool,
+        missed: Mapping[Cell, int] | None = None,
     ) -> None:
-        """In a `brief` run, each job keeps to the frameworks that it has imported."""
+        """In a `brief` run, each job keeps to the frameworks that it has imported.
+
+        `missed` counts the runs in a row that have left a cell out.
+        """
         few = len(unseen) <= _FEW
-        ordered = sorted(unseen, key=_rank) if few else _sampled(unseen, random.Random(seed))
+        waits = {c.cell: (missed or {}).get(c.cell, 0) for c in unseen}
+        least = min(waits.values(), default=0)
+        self._overdue = {cell for cell, wait in waits.items() if wait > least and not brief}
+        ordered, self._leading = sorted(unseen, key=_rank), set[Cell]()
+        if not few:
+            sampled = _sampled(unseen, random.Random(seed))
+            ordered, self._leading = _broadest_first(sampled, waits, brief)
         ordered.sort(key=lambda candidate: candidate.cell not in urgent)
         slow = {c.cell for c in ordered if c.slow and not few and c.cell not in urgent}
+        slow -= self._leading
         self._quick = [candidate for candidate in ordered if candidate.cell not in slow]
         self._slow = [candidate for candidate in ordered if candidate.cell in slow]
         self.waiting = {candidate.cell for candidate in ordered}
@@ -32,6 +48,12 @@ class FirstLooks:
         """Note the time of any slice, a first look or not."""
         self._seconds += seconds
         self._slow_seconds += seconds * candidate.slow
+
+    def try_elsewhere(self, op: str) -> None:
+        """An op has had no case from a first look, so its next primary cell goes first."""
+        if other := next((c for c in self._quick if c.primary and c.cell.op == op), None):
+            self._quick.remove(other)
+            self._quick.insert(0, other)
 
     def holds_back(self, candidate: Candidate) -> bool:
         """No slow cell gets a second look while another has had none."""
@@ -48,13 +70,20 @@ class FirstLooks:
         """The next cell that is due. For a job that would be `idle`, any slow one is."""
         # A closed cell gets no look, and must not hold back the others for ever.
         self._slow = [candidate for candidate in self._slow if is_open(candidate.cell)]
-        slow_is_due = idle or self._slow_seconds < _SLOW_SHARE * self._seconds
+        slow_is_due = idle or self._slow_is_due(is_open)
         for queue in (self._slow, self._quick) if slow_is_due else (self._quick,):
             index = self._choose(queue, job, lambda cell: is_open(cell) and has_room(cell.target))
             if index is not None:
                 self.waiting.remove(cell := queue.pop(index).cell)
                 return cell
         return None
+
+    def _slow_is_due(self, is_open: Callable[[Cell], bool]) -> bool:
+        """Only one that earlier runs left out may go before a leading cell."""
+        if not self._slow or self._slow_seconds >= _SLOW_SHARE * self._seconds:
+            return False
+        is_early = any(map(is_open, self._leading & self.waiting))
+        return self._slow[0].cell in self._overdue or not is_early
 
     def _choose(
         self, queue: list[Candidate], job: int, is_open: Callable[[Cell], bool]
@@ -71,6 +100,27 @@ class FirstLooks:
 
 def _rank(candidate: Candidate) -> int:
     return ORDER.index(candidate.cell.property)
+
+
+def _broadest_first(
+    sampled: Sequence[Candidate], waits: Mapping[Cell, int], brief: bool
+) -> tuple[list[Candidate], set[Cell]]:
+    """Their order, and the primary cells that lead: one for each op, and in a night all.
+
+    What has waited longer goes before those. In a brief run, which leaves most out, it goes after.
+    """
+    primary, openers = [c for c in sampled if c.primary], dict[str, Cell]()
+    for candidate in sorted(primary, key=lambda c: (c.slow, -waits[c.cell])):
+        openers.setdefault(candidate.cell.op, candidate.cell)
+
+    def place(candidate: Candidate) -> tuple[int, ...]:
+        cell = candidate.cell
+        follows = openers.get(cell.op) != cell
+        if brief:
+            return follows, -waits[cell] * follows
+        return -waits[cell], not candidate.primary, candidate.slow, follows
+
+    return sorted(sampled, key=place), set(openers.values() if brief else (c.cell for c in primary))
 
 
 def _sampled(unseen: Sequence[Candidate], rng: random.Random) -> list[Candidate]:

@@ -1,6 +1,6 @@
 """Which slice runs next: every cell gets a first look, then time goes where it still pays."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opfuzz.campaign.first_looks import FirstLooks
@@ -46,7 +46,9 @@ class Planner:
         settings: Settings,
         results: Results,
         examples: int | None,
+        missed: Mapping[Cell, int] | None = None,
     ) -> None:
+        """`missed` counts the runs in a row that have left a cell out."""
         self._settings, self._results, self._seed = settings, results, results.seed or 0
         self._effort_was_named = bool(settings.examples) or examples is None
         self._leads: dict[Cell, _Lead] = {}
@@ -67,7 +69,7 @@ class Planner:
         # Over a night, every job imports every framework anyway.
         brief = not PROFILES[settings.profile].slow
         self._unseen = FirstLooks(
-            unseen, {*self._inherited, *self.unreached}, self._seed, brief=brief
+            unseen, {*self._inherited, *self.unreached}, self._seed, brief=brief, missed=missed
         )
 
     def next_slice(
@@ -136,6 +138,10 @@ class Planner:
         total.positions += [0] * (work.lane + 1 - len(total.positions))
         total.positions[work.lane] = result.position
         self._unseen.charge(lead.candidate, seconds)
+        if lead.candidate.primary and not (
+            total.cases or total.spent or self._has_run(work.cell.op)
+        ):
+            self._unseen.try_elsewhere(work.cell.op)
         seconds = max(seconds - result.startup_seconds, 0.01)
         total.spent += seconds
         news = (result.classes & ~total.classes).bit_count()
@@ -153,6 +159,10 @@ class Planner:
         lead.done |= lead.repeats > _ENOUGH_REPEATS and not self._effort_was_named
         if result.error and not result.environment:
             self._give_up_on(work.cell.target, result.error)
+
+    def _has_run(self, op: str) -> bool:
+        leads = (lead for cell, lead in self._leads.items() if cell.op == op)
+        return any(lead.candidate.primary and lead.total.cases for lead in leads)
 
     def _give_up_on(self, target: str, reason: str) -> None:
         """A worker that cannot start fails the same way for the target's other cells."""

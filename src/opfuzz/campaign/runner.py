@@ -107,7 +107,8 @@ class _Run:
         # A search asks these files whether another kernel takes a seed that its own does not.
         kernel_files = (*self.settings.kernels, *self.files)
         settings = replace(self.settings, kernels=kernel_files)
-        self.planner = Planner(self.candidates, settings, self.results, examples)
+        missed = store.runs_missed() if store else {}
+        self.planner = Planner(self.candidates, settings, self.results, examples, missed)
         self.store = store or stack.enter_context(contextlib.closing(Store(self.out)))
         self.id = resumed.id if resumed else self.store.begin(request, self.results)
         self.changed_cells = set(self.results.cells)

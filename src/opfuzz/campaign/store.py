@@ -226,6 +226,15 @@ class Store:
         results.inherit([self.load(run.id, brief=True) for run in reversed(runs)])
         return results
 
+    def runs_missed(self) -> dict[Cell, int]:
+        """For each cell: how many runs have chosen it, and not got to it, since one last did."""
+        missed: dict[str, int] = {}
+        query = """SELECT cell, instr(state, '"status": "not-run"') FROM cells ORDER BY run"""
+        with self._errors():
+            for name, was_left in self._db.execute(query).fetchall():
+                missed[name] = missed.get(name, 0) + 1 if was_left else 0
+            return {Cell(*json.loads(name)): count for name, count in missed.items() if count}
+
     def release(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
