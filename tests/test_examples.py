@@ -1,6 +1,7 @@
 """Each example's wrong kernel is flagged, and its right one is not."""
 
 import json
+import re
 
 import pytest
 
@@ -37,12 +38,21 @@ from support import ROOT, needs, run_cli
 )
 def test_only_the_wrong_kernel_is_flagged(example, modules, flags, text, tmp_path):
     needs(*modules.split())
-    flags = f"{flags} --seed 0 --jobs 1 --json run.json".split()
-    done = run_cli("run", ROOT / "examples" / f"{example}.py", *flags, cwd=tmp_path)
-    assert done.returncode == 1, done.stdout + done.stderr
-    results = json.loads((tmp_path / "run.json").read_text())
-    assert not results["errors"]
-    assert {finding["target"].split("_")[0] for finding in results["findings"]} == {"wrong"}
-    assert any(text in finding["message"] for finding in results["findings"])
-    right = {cell["status"] for cell in results["cells"] if cell["target"].startswith("right")}
-    assert right - {"unsupported"} == {"passed"}
+    path = ROOT / "examples" / f"{example}.py"
+
+    def run(kind, *more):
+        names = dict.fromkeys(re.findall(rf"\b{kind}_\w+", path.read_text()))
+        chosen = [f"--target={name}" for name in names]
+        assert chosen
+        plain = f"{flags} --seed 0 --jobs 1 --json {kind}.json".split()
+        done = run_cli("run", path, *chosen, *plain, *more, cwd=tmp_path)
+        assert done.returncode == int(kind == "wrong"), done.stdout + done.stderr
+        results = json.loads((tmp_path / f"{kind}.json").read_text())
+        assert not results["errors"]
+        return results
+
+    right = run("right")
+    assert not right["findings"]
+    assert {cell["status"] for cell in right["cells"]} - {"unsupported"} == {"passed"}
+    # Each further case of the wrong one would be judged and shrunk, only to show the same bug.
+    assert any(text in finding["message"] for finding in run("wrong", "-x")["findings"])

@@ -146,9 +146,8 @@ def test_exit_first_ends_a_folder_at_its_first_finding(tmp_path):
 def test_one_solution_of_a_huge_problem_has_a_finding_and_a_script(tmp_path):
     write(tmp_path / "problem.py", PROBLEM.format(batch="2**36"))
     write(tmp_path / "new.py", SOLUTIONS["tiles"][1])
-    done, report = run(
-        tmp_path, "new.py", "--against", "problem.py", "--property", "parity", examples=18
-    )
+    flags = ["--against", "problem.py", "--property", "parity", "-x"]
+    done, report = run(tmp_path, "new.py", *flags, examples=18)
     finding = report["findings"][0]
     assert done.returncode == 1 and "needs other sizes than the problem's" in finding["message"]
     assert finding["elements"] < 40

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+from functools import cache
 
 import psutil
 import pytest
@@ -22,6 +23,7 @@ MODULES = {"jax": "jax", "tf": "tensorflow", "torch": "torch", "dtensor": "torch
 slow = pytest.mark.slow
 
 
+@cache
 def caught(fault, op):
     needs(MODULES[op.removesuffix("_placement")])
     # A fault is injected into the real runtime, whose own bugs are not what is looked for.

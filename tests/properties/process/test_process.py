@@ -8,7 +8,7 @@ from opfuzz.case import Case
 from opfuzz.core.errors import InvalidCall, Unsupported
 from opfuzz.properties.process.native_errors import error_lines
 from opfuzz.properties.process.table import summary
-from opfuzz.search.triage import Triage
+from opfuzz.search import triage
 from opfuzz.strategies.draws import draw_many
 from opfuzz.strategies.loaders import PLACES, STARTS, setups
 from support import ROOT, needs, new_findings, run_python, search, write
@@ -102,7 +102,9 @@ def test_onnx_runtime_may_fork_after_a_session_of_one_thread_only():
 
 
 @pytest.mark.slow
-def test_jax_really_hangs_in_a_forked_worker_and_not_under_spawn():
+def test_jax_really_hangs_in_a_forked_worker_and_not_under_spawn(monkeypatch):
+    # A deadlock lasts for ever, so it need not be confirmed with twice the usual time.
+    monkeypatch.setattr(triage, "PATIENT", triage.WARY)
     trial = trial_of("softmax", "jax", "process", no_known=True)
     case = softmax_under((64, 64), **FORK)
     with trial.bench.worker.scaled_limits(0.1):
@@ -112,7 +114,7 @@ def test_jax_really_hangs_in_a_forked_worker_and_not_under_spawn():
     trial.bench.op = replace(
         trial.bench.op, crops=False
     )  # each size costs a compilation and a wait
-    shrunk = Triage(trial, []).investigate(case, failure, [])
+    shrunk = triage.Triage(trial, []).investigate(case, failure, [])
     assert shrunk.case.plan.items() >= SMALLEST.items()
     assert trial.all_failures(shrunk.case.with_plan(start="spawn")) == []
 
