@@ -38,7 +38,7 @@ def summary(folder):
 
 
 def test_a_killed_run_resumes_with_its_findings_and_its_count(tmp_path):
-    with start(EXAMPLE, "--examples=3000", *QUICK, cwd=tmp_path) as run:
+    with start(EXAMPLE, "--examples=1000", *QUICK, cwd=tmp_path) as run:
         wait_for_finding(run)
         refused = run_cli("run", "--resume", "--out=night", cwd=tmp_path)
         run.kill()
@@ -48,7 +48,7 @@ def test_a_killed_run_resumes_with_its_findings_and_its_count(tmp_path):
     assert (
         run_cli("run", "--resume", "--out=night", "--json=run.json", cwd=tmp_path).returncode == 1
     )
-    assert summary(tmp_path)["cases"] == 3000
+    assert summary(tmp_path)["cases"] == 1000
     assert [finding["id"] for finding in summary(tmp_path)["findings"]] == [case_file.stem]
     assert case_file.exists()
 

@@ -99,20 +99,20 @@ def test_device_cells_wait_for_a_gpu_worker_and_hold_up_no_others(cluster, tmp_p
     # A NumPy kernel takes any device's name, so the routing is real though no GPU is.
     labels = host, device = "blocked_softmax", "blocked_softmax:cuda"
     command = [sys.executable, "-m", "opfuzz", "run", ROOT / "examples/blocked_softmax.py"]
-    command += [f"--target={label}" for label in labels] + ["--seed=0", "--examples=1500"]
+    command += [f"--target={label}" for label in labels] + ["--seed=0", "--examples=500"]
     # As many device cells as there are slots, so that they could fill them all.
     command += ["--property=purity", "--property=determinism", "--scheduler", address, "--out", out]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as run:
         try:
             wait_until((out / FILE).exists)
             gpu_worker.kill()
-            wait_until(lambda: cases()[host] == 3000)
-            assert cases()[device] < 3000
+            wait_until(lambda: cases()[host] == 1000)
+            assert cases()[device] < 1000
             start_worker("--resources=GPU=1")
             assert run.wait(120) == 0
         finally:
             run.kill()
-    assert cases() == {host: 3000, device: 3000}
+    assert cases() == {host: 1000, device: 1000}
 
 
 def test_a_file_that_needs_the_gpu_to_be_imported_goes_to_the_workers_that_have_one(

@@ -120,6 +120,7 @@ def test_the_workloads_and_drawn_calls_pass(target):
 def test_both_of_torchvisions_segfaults_are_found_and_shrunk():
     needs("torchvision")
     result = search("roi_align", "torch", "errors", examples=80, first=False, no_known=True)
-    crashes = [f.stored.case for f in new_findings(result) if f.stored.failure.kind == "crash"]
-    smallest = {case.plan["fault"] for case in crashes if case.elements == 6}
-    assert smallest >= {"index", "non-finite"}
+    crashes = [f for f in new_findings(result) if f.stored.failure.kind == "crash"]
+    smallest = {f.stored.case.plan["fault"]: f.text for f in crashes if f.stored.case.elements == 6}
+    for fault in ("index", "non-finite"):
+        assert f"rois ({fault})" in smallest[fault]

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
-from support import ROOT, needs, run_cli, run_python, write
+from support import ROOT, run_cli, run_python, write
 
 EXAMPLE = ROOT / "examples/blocked_softmax.py"
 
@@ -141,16 +141,6 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def test_torchvisions_two_segfaults_are_found_by_generation(tmp_path):
-    needs("torchvision")
-    flags = ["--op=roi_align", "--target=torch", "--property=errors", "--examples=150", "--seed=0"]
-    run_cli("run", *flags, "--no-known", "--json=run.json", cwd=tmp_path)
-    findings = json.loads((tmp_path / "run.json").read_text())["findings"]
-    crashes = " ".join(f["message"] for f in findings if f["kind"] == "crash")
-    assert "rois (index)" in crashes
-    assert "rois (non-finite)" in crashes
 
 
 @pytest.mark.parametrize(
