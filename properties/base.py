@@ -31,6 +31,8 @@ class Property:
     """Why a whole cell is unsupported."""
     plans: Callable[[Op, Target], SearchStrategy[dict[str, Any]]] | None = None
     """Drawn once for each structure, and added to the plan of its cases."""
+    draws: Callable[[Bench, Sequence[str], int, int], Iterable[Case]] | None = None
+    """In the place of the op's recipes: the cases for some dtypes, a seed and a position."""
     prepare: Callable[[Bench, Case, Generator], Case | None] = lambda bench, case, rng: case
     """Adds what it needs to a valid case, such as layouts. None passes the case over."""
     smaller: Callable[[Case], Iterable[Case]] = lambda case: ()
@@ -43,12 +45,16 @@ class Property:
     """What in its plan tells one cause from another, if shrinking leaves it there."""
     script: Callable[[Bench, Case, Failure], str | None] = lambda bench, case, failure: None
     """A program that shows the failure without opfuzz, and exits non-zero while it is there."""
+    explains: Callable[[Bench, Case, Failure], Failure] = lambda bench, case, failure: failure
+    """Adds to a finding's failure what takes further runs to learn."""
     summary: Callable[[dict[str, int]], Iterable[str]] = lambda counts: ()
     """Lines for the end of a run, from what `Bench.count` gathered on one target."""
     primary: bool = False
     """It judges the values of plain calls. Seeds run under it, and no kernel passes without it."""
     runs_workloads: bool = False
     """It takes an op's fixed calls too."""
+    isolates: bool = False
+    """The `call` of a failure is the case to go on with, and may be of another op."""
     backward: bool = False
     """It runs the backward pass, which only float tensors have."""
     after_earlier_call: bool = False

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from opfuzz.api import write_report as write_report
     from opfuzz.case import Case as Case
     from opfuzz.core.errors import OpfuzzError as OpfuzzError
+    from opfuzz.kernels.compiler import compiler as compiler
     from opfuzz.kernels.decorator import kernel as kernel
     from opfuzz.kernels.problems.declare import problem as problem
     from opfuzz.pytest_plugin.cells import tests as tests
@@ -26,6 +27,7 @@ _HOMES = {
     **dict.fromkeys(("add", "bisect", "cases", "promote", "replay", "run", "write_report"), "api"),
     "Case": "case",
     "OpfuzzError": "core.errors",
+    "compiler": "kernels.compiler",
     "kernel": "kernels.decorator",
     "problem": "kernels.problems.declare",
     "record": "seeds.recording",

@@ -15,6 +15,7 @@ from opfuzz.core.dtypes import FLOATS, Array, dtype_name, float_format, is_float
 from opfuzz.core.errors import OpfuzzError, require, unknown_name
 from opfuzz.core.packing import FORMATS, unpacked
 from opfuzz.core.shapes import Patterns, axes_of, lengths_of, parse_pattern, solve, terms_of
+from opfuzz.findings.failure import Failure
 from opfuzz.references import long_sums, opinions
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.autodiff import bounded_gradients
@@ -140,6 +141,8 @@ class Op:
     """Files to save beside a finding, by suffix."""
     validate: Callable[[Case], object] = lambda case: None
     """Raises InvalidCall for a case that breaks a rule which no reference states."""
+    causes: Callable[[Case, Failure], Iterable[tuple[str, ...]]] | None = None
+    """Where traits cannot tell causes apart: the name of a failure's, then those it may share."""
 
     def prepared(self, case: Case) -> Case:
         """For an op whose arguments are computed from drawn ones: the call that those give."""

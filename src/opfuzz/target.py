@@ -216,6 +216,14 @@ class Target:
     tuning: Tuning | None = None
     is_kernel: bool = False
     """It comes from `opfuzz.kernel`, so a finding may name the keyword that would silence it."""
+    compiler: Callable[..., Any] | None = None
+    """The function of `opfuzz.compiler`, which compiles what its bindings do."""
+    compiler_script: str = ""
+    """Code that defines `compiled` as that function."""
+    inherits: Sequence[str] = ()
+    """The targets that it is built on. Their known bugs count for it, where they show."""
+    only_properties: Sequence[str] = ()
+    """The properties that it has; by default all."""
     on_gpu: Mapping[str, Any] = field(default_factory=dict)
     """The fields that differ on a GPU."""
 
@@ -223,13 +231,16 @@ class Target:
         placed = replace(self, device=device)
         return replace(placed, **self.on_gpu) if placed.is_on_gpu else placed
 
+    def on_the_same_device(self, name: str) -> str:
+        return f"{name}:{self.device}" if self.device else name
+
     @property
     def is_on_gpu(self) -> bool:
         return is_named_by(self.label, f"{self.name}:gpu")
 
     @property
     def label(self) -> str:
-        return f"{self.name}:{self.device}" if self.device else self.name
+        return self.on_the_same_device(self.name)
 
     @property
     def lacks(self) -> Sequence[str]:

@@ -13,7 +13,7 @@ from opfuzz.core.errors import Unsupported
 from opfuzz.core.large import BYTES_PER_ELEMENT
 from opfuzz.core.settings import Settings
 from opfuzz.core.tallies import Tally
-from opfuzz.findings.failure import TargetFailed
+from opfuzz.findings.failure import Failure, TargetFailed
 from opfuzz.op import KernelOp, Op
 from opfuzz.references.arithmetic import Arithmetic
 from opfuzz.references.expected import Bounded, Expected
@@ -39,6 +39,19 @@ def arithmetic_of(target: Target, op: str) -> Callable[[str], Arithmetic]:
     )
 
 
+class KnownBugs:
+    """What a property may ask about those of its target. The search knows some; this one, none."""
+
+    def excuses(self, case: Case, failure: Failure) -> bool:
+        return False
+
+    def avoids(self, case: Case) -> object:
+        return None
+
+    def flaws_of(self, op: str) -> Sequence[str]:
+        return ()
+
+
 class Bench:
     def __init__(self, op: Op, target: Target, pool: WorkerPool, settings: Settings) -> None:
         self.op = op
@@ -59,6 +72,7 @@ class Bench:
         """The outputs being judged, and then any gradients. They show how a kernel broke a tie."""
         self.saw_trouble = False
         """Something went wrong in this case, though the check may still be looking into it."""
+        self.known = KnownBugs()
         self.arithmetic = arithmetic_of(target, op.name)
 
     @property

@@ -109,7 +109,7 @@ def _broadest_first(
 
     What has waited longer goes before those. In a brief run, which leaves most out, it goes after.
     """
-    primary, openers = [c for c in sampled if c.primary], dict[str, Cell]()
+    primary, openers = [c for c in sampled if c.primary and not c.aside], dict[str, Cell]()
     for candidate in sorted(primary, key=lambda c: (c.slow, -waits[c.cell])):
         openers.setdefault(candidate.cell.op, candidate.cell)
 

@@ -87,7 +87,13 @@ class Planner:
         lane = min(set(range(len(lead.busy) + 1)) - lead.busy)
         lead.busy.add(lane)
         position = total.positions[lane] if lane < len(total.positions) else 0
-        causes = [finding for finding in self._causes(cell) if _is_settled(finding, cell)]
+        causes = [
+            finding
+            for finding in self._causes(cell)
+            if _is_settled(finding, cell) or (finding.shrunk and lead.candidate.isolates)
+        ]
+        # A search of one op may come upon the bugs of others.
+        others = [f for f in self._results.new_findings if f.stored.case.op != cell.op]
         return Slice(
             cell=cell,
             settings=self._settings,
@@ -97,7 +103,7 @@ class Planner:
             examples=lead.examples and max(lead.examples - total.cases, 1),
             seconds=min(max(total.spent, _FIRST_LOOK_SECONDS), _LONGEST_SLICE_SECONDS),
             deadline=deadline,
-            causes=[finding.id for finding in causes],
+            causes=[f.id for f in (*causes, *others) if f.stored.target == cell.target],
             stalls=any(finding.failure.kind in STALLS for finding in causes),
             stop_at_finding=self._settings.exit_first,
             until_decided=lead.candidate.own and not total.decided,
@@ -185,7 +191,9 @@ def _is_settled(finding: Finding, cell: Cell) -> bool:
 
 def _first_cells(leads: Iterable[_Lead]) -> set[Cell]:
     firsts: dict[str, _Lead] = {}
-    for lead in sorted(leads, key=lambda lead: ORDER.index(lead.candidate.cell.property)):
+    for lead in sorted(
+        leads, key=lambda x: (x.candidate.aside, ORDER.index(x.candidate.cell.property))
+    ):
         if lead.candidate.own:
             firsts.setdefault(lead.candidate.cell.target, lead)
     return {x.candidate.cell for x in firsts.values() if not (x.done or x.total.decided)}

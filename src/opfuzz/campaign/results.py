@@ -255,4 +255,5 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "dtypes": finding.dtypes,
         "traits": finding.traits,
         "shrunk": finding.shrunk,
+        **finding.failure.facts.get("details", {}),
     }

@@ -1,6 +1,7 @@
 """Failures that a slice saw, and had no time to confirm. Each is saved until it is settled."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from opfuzz.campaign.finding_files import save_case
@@ -19,7 +20,8 @@ class Unconfirmed:
     def absorb(self, work: Slice, result: SliceResult) -> None:
         if work.unconfirmed is None:
             for seen in result.unconfirmed:
-                self._waiting[seen.id] = work.cell, seen, save_case(seen, self._out)
+                cell = replace(work.cell, op=seen.case.op, property=seen.property)
+                self._waiting[seen.id] = cell, seen, save_case(seen, self._out)
         elif result.findings or not (result.cut_short or result.error):
             self._drop(work.unconfirmed.id)
 

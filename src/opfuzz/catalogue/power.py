@@ -59,6 +59,8 @@ def _power(a: Ball, b: Ball, parents: Parents = ()) -> Ball:
     logarithm = np.abs(np.log(np.abs(a.mid)))
     # Kernels compute exp2(b * log2(a)), where the exponent's error becomes a relative one.
     drift = logarithm * (b.rad + FUNCTION_ROUNDINGS * arithmetic.roundoff * np.abs(b.mid))
+    if not a.is_exact:
+        drift = drift - b.magnitude * np.log1p(-np.minimum(a.rad / a.absolute, 1))
     relative = np.expm1(np.where(np.isfinite(drift) & (mid != 0), drift, 0.0))
     relative = relative + FUNCTION_ROUNDINGS * arithmetic.roundoff + arithmetic.step_roundoff
     rad = np.where(np.isfinite(mid), np.abs(mid) * relative + arithmetic.underflow, 0.0)

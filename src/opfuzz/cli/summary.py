@@ -60,6 +60,8 @@ def _tested(results: Results) -> Iterator[str]:
             names = [name for name, cells in every.items() if cells.cases]
             yield _fitted(f"{label} ({len(names)} of {len(every)}): {', '.join(names)}")
         yield _fitted(f"dtypes: {', '.join(ran.reached('dtype'))}")
+        if results.settings.ops or any(cell.cell.source for cell in ran):
+            yield from coverage.graphs(results)
 
 
 def _not_tested(results: Results) -> Iterator[str]:
@@ -87,6 +89,7 @@ def _in_full(results: Results) -> Iterator[Iterable[str]]:
     cells, notes = results.cells.values(), [f"note: {note}" for note in results.notes]
     yield from (_by_op(results), _by_target(results))
     yield from (coverage.property_results(results), coverage.remarks(results))
+    yield [*coverage.graphs(results), *map(printable, coverage.rewrites(results))]
     yield [*coverage.refusals(cells), *coverage.passed_over(cells, results.ended_at_finding)]
     yield [*coverage.warnings(results), *coverage.tightness(results), *notes]
     yield [*_findings(results), *_environments(results)]

@@ -45,6 +45,10 @@ Facts = TypedDict(
         # of a failure that comes only sometimes, and of a leak
         "rate": list[int], "sometimes": bool, "tries": int, "resource": str, "gauge": str,
         "per_step": float,
+        # of a graph; `property` is the one under which a node fails alone
+        "ops": list[str], "dtypes": list[str], "shapes": dict[str, list[int]], "property": str,
+        # further keys for the finding's JSON
+        "details": dict[str, Any],
         # of memory around a tensor
         "region": str, "tensor": Any, "offset": int, "span": int, "places": int, "value": float,
         # of a model's layer

@@ -57,8 +57,10 @@ class KnownBug:
 
     def covers(self, op: str, target: str, property_name: str) -> bool:
         in_scope = not self.property or property_name in self.property
-        on_target = any(is_named_by(target, name) for name in self.target)
-        return (op in self.op or "*" in self.op) and on_target and in_scope
+        return (op in self.op or "*" in self.op) and in_scope and self.is_on([target])
+
+    def is_on(self, targets: Sequence[str]) -> bool:
+        return any(is_named_by(target, name) for target in targets for name in self.target)
 
     def is_of(self, failure: Failure) -> bool:
         """Whether it has the failure's kind. Lost precision is a wrong value too."""

@@ -64,6 +64,7 @@ def _targets_of(kernel: Any) -> list[Target]:
         return kernels_of(str(kernel))
     for target in registered_targets():
         functions = [binding.function for binding in target.bindings.values()]
+        functions = [target.compiler] if target.compiler else functions
         if any(kernel is inspect.unwrap(f, stop=lambda f: f is kernel) for f in functions):
             return [target]
     raise OpfuzzError(f"{kernel!r} is not a kernel; decorate it with @opfuzz.kernel")

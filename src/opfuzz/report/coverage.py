@@ -11,6 +11,7 @@ from opfuzz.core.tallies import Remark
 from opfuzz.findings.render import counted
 from opfuzz.kernels.tallies import BlackBox, Width
 from opfuzz.properties import properties
+from opfuzz.properties.graph.tallies import GRAPHS, SCREENED, TOO_WIDE, Rewrite
 
 
 class Group(list[CellResult]):
@@ -52,6 +53,25 @@ def remarks(results: Results, only: str | None = None) -> Iterator[str]:
             if only in (None, remark.what):
                 subjects[remark.what].append(f"{remark.subject} ({count:,})")
         yield from (f"{target}: {what} {', '.join(named)}" for what, named in subjects.items())
+
+
+def graphs(results: Results) -> Iterator[str]:
+    """For each compiler, how many graphs it got and how many of their cases tested little."""
+    for target, cells in grouped(results, "target").items():
+        cases = sum(cell.cases for cell in cells if cell.counts[GRAPHS])
+        if cases and (counts := cells.counts):
+            fired = counted(len(Rewrite.among(counts)), "rewrite")
+            wide = f"{counts[TOO_WIDE] / cases:.1%} of their cases had bounds too wide to test much"
+            seen = f", {fired} fired" if Rewrite.among(counts) else ""
+            seen = f" and {counts[SCREENED]:,} screened{seen}" if counts[SCREENED] else seen
+            yield f"{target}: {counted(counts[GRAPHS], 'graph')}{seen}; {wide}"
+
+
+def rewrites(results: Results) -> Iterator[str]:
+    for target, cells in grouped(results, "target").items():
+        if fired := Rewrite.among(cells.counts).most_common():
+            named = ", ".join(f"{rewrite.name} ({count:,})" for rewrite, count in fired)
+            yield f"rewrites that fired on {target}: {named}"
 
 
 def refusals(cells: Collection[CellResult]) -> Iterator[str]:

@@ -31,7 +31,8 @@ def outputs(result):
 # A user's file imports opfuzz only for its decorator, which returns the function unchanged.
 _USER_KERNEL = """
 if importlib.util.find_spec("opfuzz") is None:
-    sys.modules["opfuzz"] = mock.Mock(kernel=lambda *args, **kwargs: lambda function: function)
+    unchanged = lambda *args, **kwargs: lambda function: function
+    sys.modules["opfuzz"] = mock.Mock(kernel=unchanged, compiler=unchanged)
 sys.path.insert(0, {root!r})
 kernel = importlib.import_module({module!r}).{name}
 """
@@ -52,7 +53,7 @@ def keep(*arguments, name=None, **keywords):
 
 if importlib.util.find_spec("opfuzz") is None:
     sys.modules["opfuzz"] = mock.Mock()
-vars(importlib.import_module("opfuzz")).update(kernel=keep, tests=mock.Mock())
+vars(importlib.import_module("opfuzz")).update(kernel=keep, compiler=keep, tests=mock.Mock())
 sys.path.insert(0, {root!r})
 importlib.import_module({module!r})
 kernel = kernels[{name!r}]
@@ -177,11 +178,13 @@ def program(bench: Bench, failure: Failure, body: str, **cases: Case) -> str | N
         return None
     tuned = failure.facts.get("autotune")
     called = replace(bench.binding, function=bench.binding.implementation(first).function)
+    is_own_function = target.source and not target.compiler
     lists = [f"{name} = {tensors_literal(case)}" for name, case in cases.items()]
     parts = [
         f"ATTRS = {first.keywords!r}\nDEVICE, THREADS = {target.device!r}, {first.threads}",
         f"BUILT_IN = {not target.is_kernel}",
-        _user_kernel(bench) if target.source and not called.script else kernel_code(called),
+        target.compiler_script,
+        _user_kernel(bench) if is_own_function and not called.script else kernel_code(called),
         _with_constants(bench, first),
         import_of(as_list, *[storage] * ("storage(" in target.script)),
         target.script,
@@ -246,6 +249,12 @@ def _tensor(values: Array, layout: Layout | None) -> str:
     view = geometry(values.shape, layout)
     where = f", {view.strides}, {view.offset}" if layout else ""
     return f"tensor({array_literal(values)}{where})"
+
+
+def user_function(source: str, name: str) -> str:
+    """Code that defines `kernel` as what a user's file has decorated under this name."""
+    root, module = package_root(Path(source))
+    return _NAMELESS_KERNEL.format(root=str(root), module=module, name=name)
 
 
 def _user_kernel(bench: Bench) -> str:

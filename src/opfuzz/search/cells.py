@@ -77,12 +77,14 @@ def cells_of(targets: Sequence[Target], settings: Settings) -> list[Candidate]:
                     name in settings.properties if settings.properties else by_default
                 ):
                     continue
-                if not claim.applies(op, target):
+                if not claim.applies(op, target) or name not in (target.only_properties or ORDER):
                     continue
                 refusal = claim.refuses(op, target) or _why_no_dtype(op, target, settings)
                 status = "unavailable" if missing else "unsupported" if refusal else "not-run"
                 cell = Cell(op.name, target.label, name, target.source)
                 reason, slow = missing or refusal or "", target.slow or claim.slow or op.slow
+                # Most of a compiler's bugs lie between ops, so those go first.
+                aside = target.compiler is not None and not claim.isolates
                 found.append(
                     Candidate(
                         cell,
@@ -90,10 +92,12 @@ def cells_of(targets: Sequence[Target], settings: Settings) -> list[Candidate]:
                         reason,
                         target.extra,
                         claim.cost,
-                        slow,
+                        slow or aside,
                         target.is_own,
                         claim.primary,
                         claim.schedule,
+                        claim.isolates,
+                        aside,
                     )
                 )
     # An op that was asked for by name and that a named target lacks must not vanish quietly.

@@ -32,6 +32,8 @@ def write_up(trial: Trial, triage: Triage, confirmed: Confirmed) -> Finding:
     notes += [f"{r.what} {r.subject}" for r in dict.fromkeys(bench.worker.remarks)]
     script = None
     with contextlib.suppress(OutOfTime):
+        failure = trial.property.explains(bench, case, failure)
+    with contextlib.suppress(OutOfTime):
         script = script_of(trial, case, failure, confirmed.history, confirmed.tries)
         notes += _lookalikes(trial, case, failure)
         if confirmed.shrunk and not (confirmed.rate or confirmed.history or failure.kind in STALLS):
@@ -77,7 +79,7 @@ def storable(failure: Failure) -> Failure:
 
 
 def _lookalikes(trial: Trial, case: Case, failure: Failure) -> Iterator[str]:
-    for bug in trial.known:
+    for bug in trial.bugs_for(case, failure):
         excused = not apportion(case, failure, trial.bench.target, [bug], lambda bug: True).new
         if excused and not trial.is_live(bug):
             why = f"is fixed in {bug.fixed_in}" if trial.is_fixed(bug) else "no longer reproduces"
@@ -104,6 +106,8 @@ def script_of(
 
 
 def text_of(trial: Trial, stored: CaseFile) -> str:
+    if stored.case.op != trial.cell.op:  # one node of a graph
+        return describe_finding(stored)
     plan = [*trial.bench.op.render(stored.case), *trial.property.render(stored.case)]
     return describe_finding(stored, plan)
 

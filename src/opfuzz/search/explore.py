@@ -5,6 +5,7 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from opfuzz.case import Case
@@ -18,7 +19,7 @@ from opfuzz.search.known import Sightings, stale_bugs
 from opfuzz.search.lapsed import lapsed_regressions, regressions_for
 from opfuzz.search.ordinary_values import plainly_wrong
 from opfuzz.search.pace import pace_of
-from opfuzz.search.slice import EMPTY, UNDECIDED, Slice, SliceResult, decided
+from opfuzz.search.slice import EMPTY, UNDECIDED, Cell, Slice, SliceResult, decided
 from opfuzz.search.stored import RecentFailures, fitted, lapsed, regressions_of
 from opfuzz.search.stream import Stream
 from opfuzz.search.traits import combination_bit, input_classes
@@ -61,6 +62,7 @@ class _Search:
     def __init__(self, work: Slice, trial: Trial, result: SliceResult) -> None:
         self._work, self._trial, self._result = work, trial, result
         self._triage = Triage(trial, work.causes, hurried=work.unconfirmed is not None)
+        self._others: dict[Cell, tuple[Trial, Triage]] = {}
         self._recent = RecentFailures(work.cell, work.settings)
         self._history: deque[Case] = deque(maxlen=_HISTORY)
         self._unsupported: Counter[str] = Counter()
@@ -148,6 +150,7 @@ class _Search:
             self._examine(case)
             # The cases of one structure share a compilation, so they get some overtime.
             is_late = self._spent() > 3 * (self._work.seconds or math.inf) + 30
+            is_late &= not self._trial.property.draws
             if self._found_enough() or (is_late and not self._awaits_decision()):
                 return False
         return True
@@ -243,13 +246,15 @@ class _Search:
             bench.count(EMPTY)
         elif not bench.case_decided_something():
             bench.count(UNDECIDED)
-        self._history.append(case)
+        if not trial.property.isolates:  # such a case has run again by itself already
+            self._history.append(case)
         return bool(failures)
 
     def _follow_up(self, case: Case, failures: Sequence[Failure]) -> None:
         bench, started = self._trial.bench, time.monotonic()
         counts, bound_used = bench.counts.copy(), bench.bound_used
         waiting = list({(f.kind, f.symptom): f for f in reversed(failures)}.values())
+        waiting = list(failures) if self._trial.property.isolates else waiting
         try:
             while waiting:
                 self._record(case, waiting[0])
@@ -263,9 +268,10 @@ class _Search:
             self._aside += time.monotonic() - started
 
     def _leave_unconfirmed(self, case: Case, failure: Failure | None) -> None:
-        cell = self._work.cell
+        trial, triage, case = self._handling(case, failure)
+        cell = trial.cell
         seen = CaseFile(
-            id=f"unconfirmed-{self._triage.identify(case, failure or Failure(cell.property, ''))}",
+            id=f"unconfirmed-{triage.identify(case, failure or Failure(cell.property, ''))}",
             case=case,
             target=cell.target,
             property=cell.property,
@@ -280,16 +286,30 @@ class _Search:
         kept = sum(size <= _HISTORY_ELEMENTS for size in sizes)
         return list(self._history)[len(self._history) - kept :]
 
+    def _handling(self, case: Case, failure: Failure | None) -> tuple[Trial, Triage, Case]:
+        """The case that shows a failure, and the cell whose finding it is."""
+        trial, work = self._trial, self._work
+        if not (trial.property.isolates and failure and failure.call):
+            return trial, self._triage, case
+        if failure.call.op == case.op:
+            return trial, self._triage, failure.call
+        cell = replace(work.cell, op=failure.call.op, property=failure.facts["property"])
+        if cell not in self._others:
+            other = Trial.of(cell, trial.bench.pool)
+            self._others[cell] = other, Triage(other, work.causes, work.unconfirmed is not None)
+        return *self._others[cell], failure.call
+
     def _record(self, case: Case, failure: Failure) -> None:
-        result = self._result
-        case, failure = plainly_wrong(self._trial, case, failure)
+        result, (trial, triage, case) = self._result, self._handling(case, failure)
+        case, failure = plainly_wrong(trial, case, failure)
         headline = f"{self._work.cell}: {failure.kind}: {failure.message.splitlines()[0]}"
-        outcome = self._triage.investigate(case, failure, self._recent_history())
+        outcome = triage.investigate(case, failure, self._recent_history())
         if isinstance(outcome, Confirmed):
-            finding = write_up(self._trial, self._triage, outcome)
-            finding.dtypes = list(dict.fromkeys([*finding.dtypes, *self._trial.dtypes_of(case)]))
+            finding = write_up(trial, triage, outcome)
+            finding.dtypes = list(dict.fromkeys([*finding.dtypes, *trial.dtypes_of(case)]))
             result.findings.append(finding)
-            self._recent.save(finding.stored)
+            if trial is self._trial:
+                self._recent.save(finding.stored)
             self._stalls |= failure.kind in STALLS
         elif outcome is None and failure.kind == "hang":
             self._pace.give_up(case)

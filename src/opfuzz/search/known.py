@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opfuzz.case import Case
 from opfuzz.findings.casefile import CaseFile
@@ -24,6 +25,15 @@ def stale_bugs(trial: Trial) -> Iterator[KnownBug]:
             yield bug
 
 
+def _with_details_of(bug: KnownBug, failure: Failure) -> Failure:
+    """Those that cost further runs are taken from the bug's own case."""
+    own, recorded = failure.facts.get("details"), case_of(bug).failure
+    if not (own and recorded):
+        return failure
+    details = {k: v or recorded.facts.get("details", {}).get(k) for k, v in own.items()}
+    return replace(failure, facts={**failure.facts, "details": details})
+
+
 class Sightings:
     """How often each known bug excused a case, and the worst failure that it excused."""
 
@@ -43,11 +53,13 @@ class Sightings:
         trial, cell = self._trial, self._trial.cell
         for bug in (bug for bug in trial.known if bug.id in self._worst):
             case, failure = self._worst[bug.id]
+            if trial.property.isolates:
+                case, failure = failure.call or case, _with_details_of(bug, failure)
             stored = CaseFile(
                 id=bug.id,
                 case=case,
                 target=cell.target,
-                property=cell.property,
+                property=failure.facts.get("property", cell.property),
                 failure=storable(failure),
                 notes=[f"known: {bug.reason}"],
                 environment=environment_of(trial.bench.worker),

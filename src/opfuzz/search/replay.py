@@ -110,6 +110,10 @@ def replay(path: str, stored: CaseFile, target: Target, settings: Settings) -> R
     new = next((verdict.new for verdict in verdicts if verdict.new), None)
     name, failure = ("", new) if new else next(iter(verdicts[0].excused.items()))
     bug = next((bug for bug in trial.known if bug.id == name), None)
+    if trial.property.isolates and failure.call:
+        case, name = failure.call, failure.facts.get("property", stored.property)
+        stored = replace(stored, case=case, property=name)
+        trial = Trial.of(replace(cell, op=case.op, property=name), pool)
     seen = replace(
         stored,
         target=target.label,

@@ -5,8 +5,9 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
-from opfuzz.case import Case
+from opfuzz.case import CONSTANTS, Case
 from opfuzz.core import wire
 from opfuzz.core.large import LARGE, pool_of
 from opfuzz.findings.failure import Failure
@@ -132,8 +133,14 @@ class Shrinker:
         return self._trial.bench.op.drawn(self.case)
 
     def _exhaust(self, simpler: Callable[[Case], Iterable[Case]]) -> None:
-        while any(map(self._accepts, of_both_calls(simpler, self._drawn))):
-            pass
+        bench, refused = self._trial.bench, 0
+        # Where each try is a slow compilation, what was refused waits for the next round.
+        resumes = bench.target.slow and not bench.op.crops
+        while True:
+            rest = islice(of_both_calls(simpler, self._drawn), refused, None)
+            if (taken := next((n for n, c in enumerate(rest) if self._accepts(c)), None)) is None:
+                return
+            refused += taken * resumes
 
     def _crop(self) -> None:
         op = self._trial.bench.op
@@ -162,7 +169,8 @@ class Shrinker:
     def _zero_pieces(self) -> None:
         """Zero halves, then quarters, and so on, for as long as that keeps paying."""
         for name, values in self._drawn.tensors.items():
-            width = values.size
+            is_costly = self._trial.bench.target.slow and name in CONSTANTS.of(self.case)
+            width = 1 if is_costly else values.size
             while width > 1:
                 width = (width + 1) // 2
                 starts = range(0, values.size, width)

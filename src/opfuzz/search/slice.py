@@ -48,7 +48,10 @@ class Candidate:
     """It is of a user's kernel, which must not go untested."""
     primary: bool = False
     schedule: Schedule = field(default_factory=Schedule)
-    """Both are its property's."""
+    isolates: bool = False
+    """The three are its property's."""
+    aside: bool = False
+    """Its target is mostly tested by other cells, so it is slow and never leads."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,7 +82,8 @@ class Stream:
 
     def warm_up(self, position: int) -> None:
         """Do what is slow the first time, while a template imports its framework."""
-        self._recipe(position)
+        if not self._trial.property.draws:
+            self._recipe(position)
         for dtype in self._dtypes:
             numpy_dtype(dtype)
 
@@ -131,8 +132,13 @@ class Stream:
     def cases_at(self, position: int) -> Iterator[Case | Unsupported]:
         """Several sets of values for one structure."""
         bench, claim = self._trial.bench, self._trial.property
-        (recipe, fixed), plan = self._recipe(position), self._plan(position)
         structure_seed = _seed(self._seed, str(self._trial.cell), position)
+        if claim.draws:
+            yield from claim.draws(
+                bench, list(dict.fromkeys(self._dtypes)), structure_seed, position
+            )
+            return
+        (recipe, fixed), plan = self._recipe(position), self._plan(position)
         rng = np.random.Generator(np.random.SFC64(structure_seed))  # NumPy's quickest
         threads = choose(rng, _THREADS) if bench.target.threaded else 1
         is_cheap = recipe.inputs and not recipe.plan.get(PRODUCTION_SIZE.name)

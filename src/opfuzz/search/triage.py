@@ -78,13 +78,22 @@ class Triage:
         )
 
     def identify(self, case: Case, failure: Failure, needs: Iterable[str] = ()) -> str:
+        if own := self._named_causes(case, failure):
+            return own[0]
         return cause_id(case.op, self._trial.cell.target, failure, {*self.traits(case), *needs})
+
+    def _named_causes(self, case: Case, failure: Failure) -> list[str]:
+        causes, unnamed = self._trial.bench.op.causes, Failure("", "")
+        names = causes(case, failure) if causes else ()
+        return [cause_id(case.op, self._trial.cell.target, unnamed, name) for name in names]
 
     def investigate(
         self, case: Case, failure: Failure, history: Sequence[Case]
     ) -> Confirmed | str | None:
         """A new finding, the id of an earlier one, or None for what cannot be shown again."""
         first_id = self.identify(case, failure)
+        if self._trial.bench.op.causes and (earlier := self._earlier(case, failure)):
+            return earlier
         if first_id in self._causes or first_id in self._lookalikes:
             return self._second_look(first_id, case, failure)
         if failure.kind in STALLS:
@@ -134,6 +143,8 @@ class Triage:
 
     def _earlier(self, case: Case, failure: Failure, needs: Set[str] = frozenset()) -> str | None:
         """The cause on record. One bug may need more attributes in one case than in another."""
+        if named := self._named_causes(case, failure):
+            return next((cause for cause in named if cause in self._causes), None)
         known = _labels(case, case.attrs) if needs else frozenset()
         sets = (set(s) for n in range(len(known)) for s in combinations(sorted(known), n + 1))
         kin = chain([needs], (other for other in sets if other < needs or other > needs))

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import TypeAlias
 
-from opfuzz.bench import Bench, OpWithWorker
+from opfuzz.bench import Bench, KnownBugs, OpWithWorker
 from opfuzz.case import Case
 from opfuzz.core.errors import BadReference, InvalidCall, OpfuzzError, Unsupported
 from opfuzz.findings.casefile import CaseFile
@@ -33,15 +33,21 @@ _MOST_ASKINGS = 5
 _HARMLESS = {*VALUE_KINDS, "wrong-shape", "wrong-dtype", "raised"}
 
 
-class Trial:
+class Trial(KnownBugs):
     def __init__(self, cell: Cell, bench: Bench, claim: Property) -> None:
         self.cell, self.bench, self.property = cell, bench, claim
         bugs = () if bench.settings.no_known else known_bugs(*bench.settings.known)
+        self._labels = [bench.target.on_the_same_device(name) for name in bench.target.inherits]
+        self._labels.append(cell.target)
         self.known = [
             bug
             for bug in bugs
-            if bug.covers(cell.op, cell.target, cell.property) and bug.shows_on(cpu_flags())
+            if (claim.isolates or self._covers(bug, cell.op, cell.property))
+            and bug.is_on(self._labels)
+            and bug.shows_on(cpu_flags())
         ]
+        """Where a failure may turn out to be another op's, those of every op."""
+        bench.known = self
         self.probes = 0
         self.ahead: set[Case] = set()
         """The cases that were sent together, and so cannot be timed one by one."""
@@ -78,9 +84,26 @@ class Trial:
         """For a finding: the tested one, if the case has tensors."""
         return [dtype] if (dtype := self.bench.op.tested_dtype(case)) else []
 
+    def _covers(self, bug: KnownBug, op: str, property_name: str) -> bool:
+        return any(bug.covers(op, label, property_name) for label in self._labels)
+
+    def bugs_for(self, case: Case, failure: Failure | None = None) -> list[KnownBug]:
+        if not self.property.isolates:
+            return self.known
+        op = ((failure and failure.call) or case).op
+        name = (failure and failure.facts.get("property")) or self.cell.property
+        return [bug for bug in self.known if self._covers(bug, op, name)]
+
+    def excuses(self, case: Case, failure: Failure) -> bool:
+        return self.verdict(case, failure).new is None
+
+    def flaws_of(self, op: str) -> list[str]:
+        return [bug.flaw for bug in self.known if bug.flaw and op in bug.op and self.is_live(bug)]
+
     def verdict(self, case: Case, failure: Failure) -> Verdict:
         self.bench.saw_trouble = True
-        return apportion(case, failure, self.bench.target, self.known, self.is_live)
+        bugs = self.bugs_for(case, failure)
+        return apportion(case, failure, self.bench.target, bugs, self.is_live)
 
     def is_live(self, bug: KnownBug) -> bool:
         """Whether it is still there. If it is not, what looks like it is another bug."""
@@ -115,7 +138,7 @@ class Trial:
         return bug.is_fixed(worker.description.get("versions", {}))
 
     def avoids(self, case: Case) -> KnownBug | None:
-        avoided = (bug for bug in self.known if bug.avoid and bug.explains(case, None))
+        avoided = (bug for bug in self.bugs_for(case) if bug.avoid and bug.explains(case, None))
         return next(filter(self.is_live, avoided), None)
 
     def _refuse_known_stall(self, case: Case) -> None:

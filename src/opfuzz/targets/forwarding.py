@@ -30,6 +30,15 @@ def method(op: str, **declared: Any) -> Binding:
     return Binding(op=op, function=function, script=script, **declared)
 
 
+def plain_function(function: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """With `count` named parameters, since a tracer cannot always take `*tensors`."""
+    names = ", ".join(f"x{place}" for place in range(count))
+    scope: dict[str, Any] = {"function": function}
+    exec(f"def program({names}):\n    return function({names})", scope)
+    program: Callable[..., Any] = scope["program"]
+    return program
+
+
 def through(helper: Callable[..., Any], op: str, name: str, **declared: Any) -> Binding:
     """`helper(name, *tensors, **attrs)`, for a runtime whose ops go by name."""
     script = (

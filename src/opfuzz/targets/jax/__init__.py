@@ -27,6 +27,10 @@ def gradients(tensors, positions, cotangents):
     passes = both_passes(lambda *tensors: as_list(kernel(*tensors, **ATTRS)), positions)
     return {{wrap}}(passes)(tensors, cotangents)[1]
 """
+USERS_SCRIPT = f"from {__name__}.users_compiler import through_compiler\n" + _SCRIPT.format(
+    wrap="through_compiler(users_compiler)"
+)
+"""For a target of `opfuzz.compiler`."""
 
 
 def constant(values: Array) -> Callable[[], Tensor]:

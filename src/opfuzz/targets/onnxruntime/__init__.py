@@ -15,6 +15,10 @@ def call(tensors):
     OPTIONS.update(threads=threads, device=DEVICE or "cpu")
     return run(kernel(*tensors, **ATTRS))
 """
+USERS_SCRIPT = f"from {__name__}.users_compiler import through_compiler\n" + _SCRIPT.replace(
+    "run(kernel", "through_compiler(users_compiler, kernel"
+)
+"""For a target of `opfuzz.compiler`."""
 
 TARGETS = [
     Target(

@@ -116,7 +116,7 @@ def run(result: Any) -> Any:
     return tuple(arrays) if isinstance(result, tuple) else arrays[0]
 
 
-def new_session(model: bytes) -> Any:
+def new_session(model: bytes, disabled: Sequence[str] = (), **settings: Any) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -125,7 +125,11 @@ def new_session(model: bytes) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not OPTIONS["device"].startswith("cpu"):
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    return onnxruntime.InferenceSession(model, options, [chosen_provider()], enable_fallback=0)
+    for name, value in settings.items():
+        setattr(options, name, value)
+    return onnxruntime.InferenceSession(
+        model, options, [chosen_provider()], enable_fallback=0, disabled_optimizers=list(disabled)
+    )
 
 
 def chosen_provider() -> tuple[str, dict[str, str]]:

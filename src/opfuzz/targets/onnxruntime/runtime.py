@@ -53,11 +53,14 @@ class OnnxRuntime(Runtime):
     def configure(self, case: Case) -> None:
         OPTIONS["threads"] = case.threads
 
+    def evaluated(self, result: Any) -> Any:
+        return run(result)
+
     def call(
         self, function: Callable[..., Any], tensors: Sequence[Tensor], attrs: Mapping[str, Any]
     ) -> Any:
         try:
-            return run(function(*tensors, **attrs))
+            return self.evaluated(function(*tensors, **attrs))
         except status.NotImplemented as error:
             raise Unsupported("ONNX Runtime has no kernel for this dtype") from error
         except status.Fail as error:

@@ -27,6 +27,10 @@ def gradients(tensors, positions, cotangents):
     found = compiled(passes)(*tensors, *cotangents)[1]
     return [tf.zeros_like(tensors[p]) if g is None else g for p, g in zip(positions, found)]
 """
+USERS_SCRIPT = f"from {__name__}.users_compiler import through_compiler\n" + _SCRIPT.format(
+    compiled="through_compiler(users_compiler, function)"
+)
+"""For a target of `opfuzz.compiler`."""
 
 
 def constant(values: Array) -> Callable[[], Tensor]:

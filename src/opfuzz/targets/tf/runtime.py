@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,14 @@ from opfuzz.worker.scratch import keep_temporary_files_in_scratch
 LOGICAL_CPUS = 8
 # A graph's error opens with the stack that traced it, which is ours and would bury the cause.
 _TRACE = re.compile(r"\AGraph execution error:\s*(Detected at node .*\n(\n|[ <].*\n)*)*")
+
+
+@contextlib.contextmanager
+def without_our_trace() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise type(error)(error.node_def, error.op, _TRACE.sub("", error.message)) from None
 
 
 def to_host(tensor: Tensor) -> Array:
@@ -120,10 +128,8 @@ class GraphRuntime(TensorFlowRuntime):
                 raise OpfuzzError("TensorFlow did not mark the graph for XLA")
             self._graphs[key] = graph
             self.compilations += 1
-        try:
+        with without_our_trace():
             return self._graphs[key](*tensors)
-        except tf.errors.OpError as error:
-            raise type(error)(error.node_def, error.op, _TRACE.sub("", error.message)) from None
 
 
 class XlaRuntime(GraphRuntime):

@@ -32,6 +32,11 @@ def gradients(tensors, positions, cotangents):
     found = gradients_of(as_list(call(tensors)), wanted, cotangents)
     return [torch.zeros_like(t) if g is None else g for t, g in zip(wanted, found)]
 """
+USERS_SCRIPT = "from opfuzz.targets.forwarding import plain_function\n" + _SCRIPT.replace(
+    "{function}(*tensors, **ATTRS)",
+    "users_compiler(plain_function(lambda *t: kernel(*t, **ATTRS), len(tensors)))(*tensors)",
+)
+"""For a target of `opfuzz.compiler`."""
 
 
 def constant(values: Array) -> Callable[[], Tensor]:

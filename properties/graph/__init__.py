@@ -1,0 +1,1 @@
+"""What is asserted of graphs of several ops."""

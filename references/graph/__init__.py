@@ -1,0 +1,1 @@
+"""Graphs of several ops: what they are, and the chained references that judge them."""

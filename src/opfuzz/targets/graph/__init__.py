@@ -1,0 +1,1 @@
+"""What the compilers share for the op `graph`: writing its program, and running that."""

@@ -1,0 +1,1 @@
+"""Graphs of several ops: free ones, near misses of what compilers fuse, and smaller ones."""
