@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md as a reader would."""
+"""Follows the tutorials as a reader would."""
 
 import os
 import re
@@ -17,9 +17,8 @@ IDENTITY = {
 }
 
 
-@pytest.mark.slow
-def test_the_tutorial_ends_in_a_committed_regression_test(tmp_path):
-    needs("torch", "triton")
+def follow(name, tmp_path):
+    """Returns the commands that ended with 1, and a shell in the reader's folder."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = {**os.environ, **IDENTITY, "PATH": path, "GIT_CONFIG_GLOBAL": os.devnull}
 
@@ -30,7 +29,7 @@ def test_the_tutorial_ends_in_a_committed_regression_test(tmp_path):
 
     shell("git init -q")
     failed, output = [], ""
-    page = (ROOT / "docs" / "tutorial.md").read_text()
+    page = (ROOT / "docs" / name).read_text()
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.S | re.M):
         lines = block.splitlines()
         if language == "python":
@@ -51,7 +50,21 @@ def test_the_tutorial_ends_in_a_committed_regression_test(tmp_path):
                 output += done.stdout + done.stderr
                 assert done.returncode in (0, 1), output
                 failed += [command] * done.returncode
+    return failed, shell
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_in_a_committed_regression_test(tmp_path):
+    needs("torch", "triton")
+    failed, shell = follow("tutorial.md", tmp_path)
     # The search and the new test fail before the fix, and nothing else does.
     assert [command.split()[0] for command in failed] == ["opfuzz", "pytest"]
     assert "--property parity" in failed[0]
     assert "tests/regressions/my_layer_norm" in shell("git show --stat=200").stdout
+
+
+@pytest.mark.slow
+def test_the_compilers_tutorial_fails_until_its_rewrite_is_mended(tmp_path):
+    needs("torch")
+    failed, _ = follow("compilers.md", tmp_path)
+    assert [command.split()[1] for command in failed] == ["run", "replay"]

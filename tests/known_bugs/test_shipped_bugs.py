@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -13,21 +14,28 @@ import pytest
 from opfuzz.bench import arithmetic_of
 from opfuzz.case import Case
 from opfuzz.catalogue import catalogue
+from opfuzz.catalogue.graph import single_ops
 from opfuzz.core.dtypes import cast, dtype_name, is_float
 from opfuzz.core.errors import Unsupported
-from opfuzz.findings.failure import KINDS
+from opfuzz.findings.failure import KINDS, Failure
 from opfuzz.known_bugs import SHIPPED, cases_of, check_names, known_bugs, places_of
 from opfuzz.op import KernelOp
 from opfuzz.properties.compare import judge, judge_tensor
+from opfuzz.properties.graph.isolating import facts_of
 from opfuzz.properties.kernel.gradient import cotangents_for
 from opfuzz.references.expected import AnyOf, Bounded
+from opfuzz.references.graph.evaluation import Oracle
+from opfuzz.references.graph.nodes import nodes_of, with_nodes
 from opfuzz.registry import built_in_targets, find_target
 from opfuzz.strategies.draws import valid_cases
+from opfuzz.strategies.graph.draft import Abilities
+from opfuzz.strategies.graph.sketches import draw_sketch
 from support import ROOT, judging_bench, needs
 
 every_bug = pytest.mark.parametrize("bug", known_bugs(), ids=lambda bug: bug.id)
 ON_VALUES = [bug for bug in known_bugs() if "wrong-value" in bug.kind and not bug.arbitrary]
 every_bug_on_values = pytest.mark.parametrize("bug", ON_VALUES, ids=lambda bug: bug.id)
+OF_GRAPHS = [bug for bug in known_bugs() if "graph" in bug.op]
 BENCH = judging_bench()
 
 
@@ -124,13 +132,33 @@ def excused_and_not(bug, fault):
     return counts[True], counts[False]
 
 
-@every_bug_on_values
+@pytest.mark.parametrize("bug", [b for b in ON_VALUES if b not in OF_GRAPHS], ids=lambda b: b.id)
 def test_a_gross_error_on_ordinary_values_is_not_excused(bug):
     def gross(right):
         return np.where(np.isfinite(right), np.where(right > 1000, -12345, 12345), np.nan)
 
     excused, flagged = excused_and_not(bug, gross)
     assert (excused, bool(flagged)) == (0, True)
+
+
+@cache
+def wrong_graphs():
+    """Small ones, as isolation leaves them, each with a gross error."""
+    oracle, found = Oracle(single_ops()), []
+    for seed in range(700):
+        dtype = ("float32", "float16", "float32", "int8")[seed % 4]
+        case = draw_sketch(Random(seed), Abilities(oracle), dtype).case
+        case = with_nodes(case, nodes_of(case), case.plan["outputs"][-1:])
+        element = {"output": "out", "index": [], "got": 12345.0, "expected": 0.5, "bound": 1e-7}
+        facts = element | {"step": 0, **facts_of(case, oracle.evaluate(case))}
+        found.append((case, Failure("wrong-value", "out[] = 12345", facts=facts)))
+    return found
+
+
+@pytest.mark.parametrize("bug", OF_GRAPHS, ids=lambda bug: bug.id)
+def test_a_bug_of_graphs_excuses_few_of_all_graphs(bug):
+    excused = sum(bug.explains(case, failure) for case, failure in wrong_graphs())
+    assert excused <= 0.025 * len(wrong_graphs())
 
 
 @pytest.mark.parametrize("bug", [b for b in ON_VALUES if b.flaw], ids=lambda bug: bug.id)
