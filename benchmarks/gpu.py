@@ -48,6 +48,8 @@ STEPS = {
     "lm-torch": Step(f"{SEARCH} --jobs 3 --target torch:cuda {LANGUAGE_MODELS}"),
     "lm-compile": Step(f"{SEARCH} --jobs 4 --target torch-compile:cuda {LANGUAGE_MODELS}"),
     "lm-jax": Step(f"{SEARCH} --jobs 3 --target jax-jit:gpu {LANGUAGE_MODELS}", ("jax",)),
+    "graph-torch": Step(f"{SEARCH} --jobs 4 --target torch-compile:cuda --op graph"),
+    "graph-jax": Step(f"{SEARCH} --jobs 2 --target jax-jit:gpu --op graph", ("jax",)),
     "production-size": Step("benchmarks/production_size.py --device cuda"),
     "warp": Step(f"{SEARCH} --jobs 1 --target warp:cuda", ("warp",)),
     "warp-loaders": Step(f"{SEARCH} --jobs 2 --target warp:cuda --property process", ("warp",)),
