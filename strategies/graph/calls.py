@@ -45,7 +45,8 @@ def with_new_values(sketch: Sketch, rng: Generator, style: str) -> Case:
         elif use in _INDEXED:
             values = rng.permutation(old.ravel()).reshape(old.shape)
         elif use == "dynamic_slice":
-            values = np.asarray(rng.integers(0, 2 * int(old.max()) + 4, old.shape))
+            # One that fits, or one that is moved back.
+            values = np.asarray(rng.integers(0, choose(rng, (2, 6, 40)), old.shape))
         else:
             values = _integers(rng, old.shape, dtype, style)
         if name in sketch.positive:

@@ -168,9 +168,11 @@ class Draft:
         return name
 
     def larger(self, shape: Shape) -> Shape:
-        """One that broadcasts it to more axes, of which the first may have one element."""
-        kept = self.pick((shape, tuple(side if self.chance(0.5) else 1 for side in shape)))
-        return (self.pick((1, self.side())), *kept)
+        """One that broadcasts it to more axes, and often along its sides of 1."""
+        shape = tuple(self.side() if side == 1 and self.chance(0.7) else side for side in shape)
+        kept = tuple(side if self.chance(0.5) else 1 for side in shape)
+        row = (1,) * (len(shape) - 1) + shape[-1:]
+        return (self.pick((1, 1, self.side())), *self.pick((shape, kept, row, row)))
 
     def near(self, shape: Shape) -> Shape:
         """One that broadcasts with it, and now and then makes the result larger."""

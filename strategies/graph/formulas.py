@@ -118,7 +118,7 @@ class _Formula:
             return d.pick((2, 3, 4, -2, -3, *(0.5, -1, 1.5) * is_float(dtype)))
         if name in "ck" and name not in self._names:
             column = (*shape[-2:-1], 1) if len(shape) > 1 else shape
-            shape = d.pick(((), shape[-1:], column, d.near(shape)))
+            shape = d.pick(((), shape[-1:], column, d.near(shape), d.larger(shape)))
             uniform = cast(np.full(shape, d.number(dtype) or -2), dtype)
             is_uniform = d.chance(0.3)
             made = d.tensor(uniform, True) if is_uniform else d.input(shape, dtype, constant=True)

@@ -105,7 +105,7 @@ def _epilogue(d: Draft, x: str, channels: int = -1) -> str:
             ("bias", "bias", "bias", "scale", "activation", "activation", "norm", "move")
         )
         if style == "bias":
-            bias = d.weight(sides if d.chance(0.5) else d.near(shape), d[x].dtype)
+            bias = d.weight(d.pick((sides, sides, d.near(shape), d.larger(shape))), d[x].dtype)
             x = either_way(d, d.pick(("add", "add", "add", "subtract")), x, bias, 0.2)
         elif style == "scale":
             factor = d.weight(sides, d[x].dtype, positive=True) if d.chance(0.4) else _factor(d, x)
@@ -136,6 +136,19 @@ def linear(d: Draft) -> str:
         product = d.add("add", product, other) if style == "sum" else product
         product = d.add("concat", product, other, axis=-1) if d.chance(0.2) else product
     return _epilogue(d, product)
+
+
+def widened(d: Draft) -> str:
+    """A constant that a compiler would fold into the node before it, were the result no larger."""
+    x = d.input(d.shape(2, 2, 2, 3, 4))
+    if d.chance(0.5):
+        columns = d.pick((1, 1, d.side()))
+        x = d.add("matmul", x, d.weight((d[x].shape[-1], columns)))
+    else:
+        folds = (steps.reduction, steps.arithmetic, steps.activation, steps.transpose, steps.norm)
+        x = steps.convolution(d, x) if d[x].ndim == 4 else d.pick(folds)(d, x)
+    op = d.pick(("add", "add", "add", "subtract", "multiply", "multiply", "maximum"))
+    return either_way(d, op, x, d.input(d.larger(d[x].shape), d[x].dtype, constant=True), 0.2)
 
 
 def convolution(d: Draft) -> str:

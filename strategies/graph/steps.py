@@ -301,7 +301,7 @@ def matmul(d: Draft, x: str) -> str:
     if d.chance(0.15):
         return d.add("matmul", x, d.add("transpose", x, perm=last_two(len(shape))))
     batch, side = d.pick(((), (), shape[:-2])), d.pick((d.side(), d.side(), 1, shape[-1]))
-    if d.chance(0.25):
+    if d.chance(0.2):
         return d.add("matmul", d.weight((*batch, side, shape[-2]), dtype), x)
     if d.chance(0.3):
         other = d.weight((*batch, side, shape[-1]), dtype)

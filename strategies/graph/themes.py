@@ -312,6 +312,7 @@ THEMES = {
     "attention": Theme(patterns.attention, 7, misses=0.8, floats=True, rewritten=True),
     "norm": Theme(patterns.norm, 6, misses=0.75, floats=True, rewritten=True),
     "linear": Theme(patterns.linear, 8, misses=0.5, rewritten=True),
+    "widened": Theme(patterns.widened, 3, misses=0.1, parts=4, rewritten=True),
     "convolution": Theme(patterns.convolution, 5, misses=0.5, floats=True),
     "activation": Theme(patterns.activation, 5, misses=0.7, floats=True, rewritten=True),
     "selection": Theme(patterns.selection, 2, parts=2),
