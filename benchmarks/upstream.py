@@ -3,11 +3,14 @@
     python benchmarks/upstream.py [--seed N] [--time 2m] [WORD...]
 
 Each op and target gets a run with --no-known and all its default properties. A bug is found when a
-shrunk finding meets the predicate of that known bug.
+shrunk finding meets the predicate of that known bug. An op gets 2 minutes; graphs get 5, or 20 on
+torch-compile.
 """
 
 import argparse
+import os
 import tempfile
+from contextlib import chdir
 
 import opfuzz
 from opfuzz.campaign.runner import Observer
@@ -36,7 +39,24 @@ BUGS = {
     ("max", "jax"): ["jax-max-float16-ties"],
     ("gelu", "jax"): ["jax-gelu-tanh-float16-gradient"],
     ("gather", "jax-jit"): ["xla-constant-unsigned-index"],
+    ("graph", "onnxruntime"): [
+        "onnxruntime-norm-fusion-ignores-keepdims",
+        "onnxruntime-relu-clip-fusion-dtypes",
+    ],
+    ("graph", "jax-jit"): ["xla-merges-dynamic-slices", "xla-ynnpack-high-rank-crash"],
+    ("graph", "litert"): ["converter-bias-widens-product"],
+    ("graph", "torch-compile"): [
+        "inductor-write-reads-itself",
+        "inductor-noop-returns-input",
+        "inductor-attention-ignores-softmax-axis",
+        "inductor-cache-keeps-stale-scalar",
+        "inductor-folds-index-in-32-bits",
+    ],
 }
+
+
+def time_for(op, target):
+    return "2m" if op != "graph" else "20m" if target == "torch-compile" else "5m"
 
 
 class Hunter(Observer):
@@ -48,7 +68,7 @@ class Hunter(Observer):
     def progress(self, results):
         for finding in results.findings:
             for bug in self.wanted:
-                if bug.explains(finding.stored.case, finding.failure):
+                if finding.stored.case.op in bug.op and bug.explains(finding.stored.case, finding.failure):
                     self.seconds.setdefault(bug.id, results.seconds)
         if len(self.seconds) == len(self.wanted):
             raise KeyboardInterrupt  # ends the run as Ctrl-C does
@@ -56,21 +76,24 @@ class Hunter(Observer):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="only these ops, targets or bugs")
+    parser.add_argument("words", nargs="*", help="only the rows with this op, target and bug")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--time", default="2m")
+    parser.add_argument("--time")
+    parser.add_argument("--keep", help="a folder for the runs' findings")
     options = parser.parse_args()
     found = tried = 0
     for (op, target), names in BUGS.items():
-        if options.words and not {op, target, *names} & set(options.words):
+        if not {op, target, *names} >= set(options.words):
             continue
         hunter = Hunter(names)
         if absent := [bug for bug in hunter.wanted if not bug.shows_on(cpu_features())]:
             print(f"{op:18}{target:15}{absent[0].id:48}needs {absent[0].needs}")
             continue
-        with tempfile.TemporaryDirectory() as out:
-            limits = {"time": options.time, "seed": options.seed, "no_known": True}
-            opfuzz.run(ops=op, targets=target, out=out, observer=hunter, **limits)
+        out = os.path.abspath(f"{options.keep}/{op}-{target}") if options.keep else "out"
+        limits = {"time": options.time or time_for(op, target), "seed": options.seed}
+        # A run begins with the failures of earlier ones in its folder.
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            opfuzz.run(ops=op, targets=target, out=out, observer=hunter, no_known=True, **limits)
         for name in names:
             outcome = f"{hunter.seconds[name]:.0f} s" if name in hunter.seconds else "not found"
             print(f"{op:18}{target:15}{name:48}{outcome}", flush=True)
