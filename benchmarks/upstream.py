@@ -68,7 +68,9 @@ class Hunter(Observer):
     def progress(self, results):
         for finding in results.findings:
             for bug in self.wanted:
-                if finding.stored.case.op in bug.op and bug.explains(finding.stored.case, finding.failure):
+                if finding.stored.case.op in bug.op and bug.explains(
+                    finding.stored.case, finding.failure
+                ):
                     self.seconds.setdefault(bug.id, results.seconds)
         if len(self.seconds) == len(self.wanted):
             raise KeyboardInterrupt  # ends the run as Ctrl-C does

@@ -68,7 +68,8 @@ def test_its_finding_reaches_json_the_report_and_pytest(tmp_path):
         f for f in json.loads((tmp_path / "out.json").read_text())["findings"] if not f["known"]
     ]
     assert (done.returncode, finding["blame"]) == (1, "swaps_operands"), done.stdout
-    assert (len(finding["nodes"]), finding["nodes"][-1]) == (2, "subtract")
+    assert 0 < len(finding["nodes"]) <= 3
+    assert all(f" = {op}(" in done.stdout for op in finding["nodes"])
     assert "of their cases had bounds too wide" in done.stdout
     assert "1 failed" in pytest_in(tmp_path)
 

@@ -141,4 +141,4 @@ class TorchBackend(Backend):
             return True
         places = torch.arange(a.untyped_storage().nbytes() // a.element_size())
         first, second = (places.as_strided(t.shape, t.stride(), t.storage_offset()) for t in (a, b))
-        return bool(torch.isin(first, second).any())
+        return bool(torch.isin(first.reshape(-1), second.reshape(-1)).any())
