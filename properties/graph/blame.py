@@ -20,15 +20,20 @@ def with_blame(runs: Runs, case: Case, failure: Failure) -> Failure:
         except Unsupported:
             return False
 
+    def cures(part: str) -> bool:
+        """A failure that depends on what lies in memory comes and goes by itself."""
+        return is_right(part) and all(not is_right("") and is_right(part) for _ in range(checks))
+
     if failure.kind in ("hang", "out-of-memory"):
         return failure  # each try would wait out the limit
     target, dialect = runs.bench.target, runs.dialect
+    checks = 1 if target.slow else 3
     if is_right(UNOPTIMISED):
         name = target.name if target.compiler else dialect.compiler
         is_right("")  # its compilation names the passes that changed something
         with suppress(TargetFailed):
             while parts := runs.bench.call(parts_of, backend=dialect.backend, stage=name):
-                if not (part := next(filter(is_right, parts), None)):
+                if not (part := next(filter(cures, parts), None)):
                     break
                 name = part
         line = f"blame: {name}; without it the graph is right"
