@@ -1,5 +1,6 @@
 """The calls of a drawn graph: new values for its inputs, and further calls with other sizes."""
 
+import math
 from random import Random
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from opfuzz.case import Case
 from opfuzz.core.dtypes import Array, Shape, cast, dtype_name, is_float, numpy_dtype
 from opfuzz.references.graph.nodes import DYNAMIC, inputs_of, nodes_of, with_later_calls
-from opfuzz.strategies.graph.draft import Sketch
+from opfuzz.strategies.graph.draft import MOST_DRAWN, Sketch
 from opfuzz.strategies.values import Generator, choose, plant
 
 STYLES = ("whole", "normal", "special", "whole", "wide", "small", "offset", "normal")
@@ -63,11 +64,13 @@ def called_again(case: Case, rng: Random, *, dynamic: bool) -> Case:
     """Two or three more calls. A compiler often makes a general version at the second."""
     shapes = {name: case.tensors[name].shape for name in inputs_of(case)}
     sides = sorted({side for shape in shapes.values() for side in shape if side > 1})
-    old = rng.choice(sides) if sides and (not case.attrs or rng.random() < 0.3) else None
+    old = rng.choice(sides) if sides and (not case.attrs or rng.random() < 0.3) else 0
     calls: list[dict[str, Any]] = []
     for turn in range(1, rng.choice((3, 4, 4))):
-        new = old and rng.choice((old + turn, old + turn, 2 * old, old + 16, old, 1))
+        new = rng.choice((old + turn, old + turn, 2 * old, old + 16, old, 1))
         resized = {n: [new if s == old else s for s in shape] for n, shape in shapes.items()}
+        if any(math.prod(shape) > MOST_DRAWN for shape in resized.values()):  # many axes grew
+            resized = {name: list(shape) for name, shape in shapes.items()}
         calls.append(
             {
                 "shapes": {name: resized[name] for name, shape in shapes.items() if old in shape},

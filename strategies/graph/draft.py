@@ -18,8 +18,9 @@ from opfuzz.references.graph.values import Value
 
 T = TypeVar("T")
 
-MOST_NODES = 14
-_LARGEST_VALUE, _MOST_ELEMENTS = 1e12, 300_000
+MOST_NODES, MOST_DRAWN = 14, 300_000
+"""The latter counts the elements of one value."""
+_LARGEST_VALUE = 1e12
 _SHORT = (2, 3, 4, 2, 3, 4, 5, 8, 1, 6)
 _TAILS = (7, 9, 15, 16, 17, 31, 32, 33, 64, 67)
 _SPECIAL = (0, 1, 1, 0, -1, 2, 2, 3)
@@ -63,7 +64,7 @@ def is_useful(computed: Computed) -> bool:
     result = computed.result
     if not isinstance(result, Value):
         return True
-    if result.data.size > _MOST_ELEMENTS or tested_share(result) < 0.6:
+    if result.data.size > MOST_DRAWN or tested_share(result) < 0.6:
         return False
     if not result.is_float:
         return True
@@ -120,7 +121,7 @@ class Draft:
         self, shape: Shape, dtype: str = "", *, positive: bool = False, constant: bool = False
     ) -> str:
         dtype = dtype or self.dtype
-        require(math.prod(shape) <= _MOST_ELEMENTS, "it would be too large")
+        require(math.prod(shape) <= MOST_DRAWN, "it would be too large")
         if is_float(dtype):
             values: Array = self.numbers.standard_normal(shape)
             values = np.abs(values) + 0.25 if positive else values
@@ -146,7 +147,7 @@ class Draft:
     def indices(
         self, shape: Shape, count: int, *, distinct: bool = False, constants: float = 0.55
     ) -> str:
-        require(math.prod(shape) <= _MOST_ELEMENTS, "it would be too large")
+        require(math.prod(shape) <= MOST_DRAWN, "it would be too large")
         values = self.numbers.permutation(count)[: shape[0]] if distinct else None
         values = self.numbers.integers(0, count, shape) if values is None else values
         values = np.sort(values, -1) if shape and self.chance(0.4) else values
