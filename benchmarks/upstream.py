@@ -60,10 +60,10 @@ def time_for(op, target):
 
 
 class Hunter(Observer):
-    def __init__(self, names):
+    def __init__(self, names, stops):
         self.wanted = [bug for bug in known_bugs() if bug.id in names]
         assert len(self.wanted) == len(names), names
-        self.seconds = {}
+        self.seconds, self.stops = {}, stops
 
     def progress(self, results):
         for finding in results.findings:
@@ -72,7 +72,7 @@ class Hunter(Observer):
                     finding.stored.case, finding.failure
                 ):
                     self.seconds.setdefault(bug.id, results.seconds)
-        if len(self.seconds) == len(self.wanted):
+        if self.stops and len(self.seconds) == len(self.wanted):
             raise KeyboardInterrupt  # ends the run as Ctrl-C does
 
 
@@ -81,13 +81,13 @@ def main():
     parser.add_argument("words", nargs="*", help="only the rows with this op, target and bug")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--time")
-    parser.add_argument("--keep", help="a folder for the runs' findings")
+    parser.add_argument("--keep", help="a folder for the findings; runs then use all their time")
     options = parser.parse_args()
     found = tried = 0
     for (op, target), names in BUGS.items():
         if not {op, target, *names} >= set(options.words):
             continue
-        hunter = Hunter(names)
+        hunter = Hunter(names, stops=not options.keep)
         if absent := [bug for bug in hunter.wanted if not bug.shows_on(cpu_features())]:
             print(f"{op:18}{target:15}{absent[0].id:48}needs {absent[0].needs}")
             continue
