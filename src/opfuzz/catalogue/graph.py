@@ -20,6 +20,7 @@ from opfuzz.references.graph.nodes import (
     GRAPH,
     LATER_CALLS,
     OUTPUTS,
+    VIEWS,
     calls_of,
     check_form,
     nodes_of,
@@ -38,7 +39,8 @@ _ALIKE = {
     **dict.fromkeys(("sum", "mean", "max"), "reduce"),
     **dict.fromkeys(("slice", "split"), "slice"),
 }
-_PASSIVE = {"clone", "cast", "reshape", "full", "size", "broadcast"}
+_PASSIVE = {"clone", "cast", "reshape", "size", "broadcast"}
+_REARRANGES = ("flip", "gather", "concat")
 # What a long pattern may come with or without.
 _TRIMMINGS = [p for n in (1, 2) for p in combinations(("add", "multiply", "transpose", "cast"), n)]
 
@@ -94,16 +96,26 @@ def _render(case: Case) -> Iterator[str]:
         yield f"call {number}: {', '.join(changes) or 'other values'}"
 
 
+def _sorts(case: Case) -> list[str]:
+    """Without what only makes a constant, nor the views and the arithmetic that a write takes."""
+    nodes = [node for node in nodes_of(case) if node.op != "full"] or nodes_of(case)
+    if not any(node.writes for node in nodes):
+        return [_ALIKE.get(node.op, node.op) for node in nodes]
+    kept = [n for n in nodes if n.op not in (*VIEWS, "reshape")]
+    kept = [n for n in kept if not n.writes or n.pure_op == "index_put"] or kept
+    return ["flip" if n.op in _REARRANGES else _ALIKE.get(n.pure_op, n.pure_op) for n in kept]
+
+
 def _causes(case: Case, failure: Failure) -> Iterator[tuple[str, ...]]:
     """An error goes by its words, and a wrong result by the sorts of node that it needs.
 
     One rewrite may give wrong values, wrong shapes and errors, and may need a node or two around
     it to show. So a graph that holds the nodes of an earlier finding has that one's cause.
     """
-    sorts = [_ALIKE.get(node.pure_op, node.pure_op) for node in nodes_of(case)]
+    sorts = _sorts(case)
     is_repeated = len(set(sorts) - _PASSIVE) == 1 and len(set(sorts)) < len(sorts)
-    sorts = sorted({*sorts, *["twice"] * is_repeated})
     marks = ["a write"] * any(node.writes for node in nodes_of(case))
+    sorts = sorted({*sorts, *["twice"] * (is_repeated and not marks)})
     marks += ["several calls"] * bool(LATER_CALLS.of(case))
     if failure.kind not in (*VALUE_KINDS, "wrong-shape", "wrong-dtype"):
         yield failure.kind, failure.symptom, *(() if failure.symptom else sorts)

@@ -1,11 +1,14 @@
 """Each property of graphs fails for a compiler with its fault, and passes eager mode."""
 
+import numpy as np
 import pytest
 
 from graphs import graph
 from one_case import trial_of
 from opfuzz.campaign.results import finding_json
+from opfuzz.catalogue import catalogue
 from opfuzz.findings import casefile
+from opfuzz.findings.failure import Failure
 from opfuzz.properties.graph.tallies import TOO_WIDE
 from support import ROOT, assert_passes, needs, new_findings, script_outcomes, search, write
 
@@ -129,3 +132,16 @@ def test_one_cause_is_one_finding():
     )
     assert len(new_findings(result)) == 1
     assert sum(sum(counts.values()) for counts in result.repeats.values()) > 3
+
+
+def test_the_views_and_arithmetic_of_a_write_and_a_full_are_no_part_of_a_cause():
+    def cause(text):
+        case = graph(text, a=[1, 2], i=np.array([0]))
+        return next(catalogue()["graph"].causes(case, Failure("wrong-value", "")))
+
+    put, view = "index_put_(a, i, 1, accumulate=False)", "v = transpose(a, perm=(0,))"
+    dropped_clone = cause(f"{put}; t = clone(a); negative_(a); return t")
+    assert dropped_clone == cause(f"{put}; {view}; t = clone(v); add_(a, 1); return t")
+    assert dropped_clone != cause(f"{put}; t = flip(a, axis=0); add_(a, t); return a")
+    full = "k = full(shape=(1,), value=3, dtype='float32')"
+    assert cause(f"{full}; t = multiply(a, k); return t") == cause("t = multiply(a, 3); return t")
