@@ -120,6 +120,8 @@ def _causes(case: Case, failure: Failure) -> Iterator[tuple[str, ...]]:
     if failure.kind not in (*VALUE_KINDS, "wrong-shape", "wrong-dtype"):
         yield failure.kind, failure.symptom, *(() if failure.symptom else sorts)
     if failure.kind in (*VALUE_KINDS, "wrong-shape", "wrong-dtype", "raised"):
+        if failure.facts.get("step") and all(c["scalars"] for c in LATER_CALLS.of(case)):
+            yield "wrong", "after another scalar"  # whichever node it is that keeps the old one
         floats = [v for v in case.tensors.values() if v.dtype.name in FLOATS]
         if failure.kind == "lost-nan" or not all(np.isfinite(v).all() for v in floats):
             yield "wrong", *marks, "non-finite", *sorts
