@@ -126,6 +126,8 @@ class Runs:
             return f"the target has no {result.dtype}"
         if self.mode.backward and op in ("floor_divide", "bitcast"):
             return f"{op} has no gradient"
+        if op == "batch_norm" and any(v.ball.tracked for v in computed.tensors[1:3]):
+            return "running statistics have no gradient"
         if (reason := self.dialect.refuses(computed)) or len(computed.tensors) < len(
             computed.operands
         ):

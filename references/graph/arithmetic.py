@@ -102,7 +102,9 @@ def _of_pair(compute: Callable[[Any, Any], Any], step: Step, a: Value, b: Value,
 def negative(step: Step, x: Value, /) -> Value:
     if x.is_float:
         return Value(x.dtype, -x.ball, whole=x.whole)
-    return _ring(step, np.negative, x, elementwise=True)
+    # The least integer is its own negative, and a rewrite may avoid that overflow.
+    result = _ring(step, np.negative, x, elementwise=True)
+    return result.open_where((x.array < 0) & (result.array < 0))
 
 
 def divide(step: Step, a: Value, b: Value, /) -> Value:
@@ -156,7 +158,8 @@ def largest(step: Step, x: Value, /, *, axis: int | Shape, keepdims: bool) -> Va
         top, unsure = x.array.max(axes, keepdims=keepdims), x.doubt.any(axes, keepdims=keepdims)
         return exact(top, x.dtype, unsure)
     ball = x.ball.max(axes, keepdims)
-    return Value(x.dtype, ball, whole=x.whole and is_exactly_whole(ball))
+    result = Value(x.dtype, ball, whole=x.whole and is_exactly_whole(ball))
+    return result.open_where(x.doubt.any(axes, keepdims=keepdims) & ~np.isfinite(ball.mid))
 
 
 def cumsum(step: Step, x: Value, /, *, axis: int) -> Value:

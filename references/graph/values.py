@@ -159,8 +159,11 @@ class Step:
                 raise Unsupported("a gradient inside the graph is not a finite number")
             return kept
 
-        rad = ball.rad + _rounding(ball, value.dtype)
-        return Ball(ball.mid, rad, self.arithmetic(value.dtype), [(ball, pullback)])
+        mid, rad = ball.mid, ball.rad + _rounding(ball, value.dtype)
+        if not ball.is_ordinary:  # a reference takes a NaN or an infinity for certain
+            is_open = ball.unknown & ~np.isfinite(mid)
+            mid, rad = np.where(is_open, 1.0, mid), np.where(is_open, np.inf, rad)
+        return Ball(mid, rad, self.arithmetic(value.dtype), [(ball, pullback)])
 
     def result(self, result: Ball | Bounded, dtype: str, whole: bool = False) -> Value:
         """Rounded to its dtype, or kept in a wider one."""

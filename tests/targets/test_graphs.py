@@ -3,6 +3,7 @@
 from dataclasses import replace
 from random import Random
 
+import numpy as np
 import pytest
 
 from graphs import graph
@@ -53,6 +54,23 @@ def test_inductor_passes_a_pack_and_screens_further_graphs():
     result = search("graph", "torch-compile", "gradient", examples=21, profile="ci")
     assert_passes(result)
     assert result.counts[SCREENED]
+
+
+def test_tensorflow_knows_the_sides_of_a_window_whose_start_is_an_input():
+    needs("tensorflow")
+    text = "t = dynamic_slice(a, i, axis=1, size=1); n = size(t, axis=0); u = add(t, n); return u"
+    case = graph(text, a=[[1, 2], [3, 4]], i=np.array(1))
+    assert trial_of("graph", "tf-graph", "parity").new_failures(case) == []
+
+
+def test_running_statistics_are_asked_for_no_gradient():
+    needs("tensorflow")
+    text = "t = batch_norm(a, m, v, w, w, training=False, eps=0.1); return t"
+    tensors = {"a": [[1, 2]], "m": [0, 1], "v": [1, 2], "w": [3, 4]}
+    trial = trial_of("graph", "tf-graph", "gradient")
+    assert trial.new_failures(graph(text, ["m", "v"], **tensors)) == []
+    with pytest.raises(Unsupported, match="running statistics"):
+        trial.new_failures(graph(text, **tensors))
 
 
 def stored_case(name):

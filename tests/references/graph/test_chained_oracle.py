@@ -17,7 +17,7 @@ from opfuzz.references.ball import Ball
 from opfuzz.references.graph import arithmetic
 from opfuzz.references.graph.evaluation import RULES, Oracle
 from opfuzz.references.graph.evaluation import tested_share as share_tested
-from opfuzz.references.graph.nodes import nodes_of
+from opfuzz.references.graph.nodes import Node, nodes_of
 from opfuzz.references.graph.values import Value
 from opfuzz.strategies.graph.draft import Abilities
 from opfuzz.strategies.graph.sketches import draw_sketch
@@ -82,6 +82,31 @@ def test_a_bound_holds_the_result_of_any_operands_within_their_radii(op):
             checked += sure.sum()
     # The bits of a float that has a radius are never known.
     assert bool(checked) == (op != "bitcast")
+
+
+@pytest.mark.parametrize("example", [np.nan, np.inf, -np.inf])
+def test_no_node_is_sure_of_a_nan_or_an_infinity_that_its_operand_only_may_hold(example):
+    sure = set()
+    for op in nodes_by_op().keys() & {*RULES, *arithmetic.CHAINED} - NO_FLOAT_OPERAND:
+        for computed in nodes_by_op()[op][:4]:
+            first, attrs = next(v for v in computed.tensors if v.is_float), computed.attrs
+            ball = Ball(np.full(first.shape, example), np.inf, first.ball.arithmetic)
+            evaluation = ORACLE.evaluate(graph("t = relu(a); return t", a=[1]))
+            names = []
+            for place, operand in enumerate(computed.operands):
+                evaluation.values[f"x{place}"] = (
+                    Value(first.dtype, ball) if operand is first else operand
+                )
+                names.append(f"x{place}")
+            result = evaluation.compute(Node("u", op, tuple(names), attrs)).result
+            if result.is_float and (~result.doubt & ~np.isfinite(result.ball.mid)).any():
+                sure.add(op)
+    assert not sure
+
+
+def test_the_negative_of_the_least_integer_is_left_open():
+    (result,) = evaluated("t = negative(a); return t", a=np.array([-128, -127], np.int8)).outputs
+    assert result.doubt.tolist() == [True, False]
 
 
 def test_drawn_graphs_have_every_node_and_feature_and_bounds_that_test_something():

@@ -30,8 +30,9 @@ def _swap(line: Line) -> list[int]:
 def _window(line: Line) -> str:
     start = "tf.minimum(tf.cast({1}, tf.int32), tf.shape({0})[{axis}] - {size})"
     chosen = [int(axis == line.attrs["axis"] % line.first.ndim) for axis in range(line.first.ndim)]
-    sizes = [line.attrs["size"] if is_chosen else -1 for is_chosen in chosen]
-    return f"tf.slice({{0}}, {start} * {chosen}, {sizes})"
+    # After a start that is no constant, -1 would leave a side unknown to the nodes that follow.
+    sizes = ("{size}" if on else f"{{0}}.shape[{axis}] or -1" for axis, on in enumerate(chosen))
+    return f"tf.slice({{0}}, {start} * {chosen}, [{', '.join(sizes)}])"
 
 
 def _slice_scatter(line: Line) -> str:
