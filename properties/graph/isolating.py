@@ -59,7 +59,9 @@ def _causes(runs: Runs, case: Case, seen: Seen | Failure) -> Iterator[Failure]:
             yield (failure := _with_its_graph(runs, core, failure, own=is_isolated))
             if stays_whole or not runs.bench.known.excuses(core, failure):
                 return
-        if not (alone and failure.kind in VALUE_KINDS):  # no slack can allow for it
+        # A stray NaN or infinity can wake a second bug further on, which no slack allows for.
+        is_stray = not runs.mode.backward and any(math.isinf(slack[name]) for name in alone)
+        if is_stray or not (alone and failure.kind in VALUE_KINDS):
             case = _without(runs, case, [*alone] or [NODES.of(core)[-1]["name"]])
             seen, is_isolated = attempt(runs, case), False
 

@@ -73,6 +73,14 @@ def test_running_statistics_are_asked_for_no_gradient():
         trial.new_failures(graph(text, **tensors))
 
 
+def test_a_known_bug_that_wakes_another_is_no_new_finding():
+    needs("tensorflow")
+    text = "t = softplus(a); u = slice_scatter(t, b, axis=0, start=0, stop=1, step=1); return u"
+    trial = trial_of("graph", "litert", "parity")
+    assert trial.new_failures(graph(text, a=[99, 0], b=[1])) == []
+    assert [*trial.known_seen] == ["tflite-softplus-overflows"]
+
+
 def stored_case(name):
     (bug,) = [bug for bug in known_bugs() if bug.id == name]
     return case_of(bug)
