@@ -78,8 +78,11 @@ class Arithmetic:
 
     @cached_property
     def underflow(self) -> float:
-        """The absolute error of one step. Vector units flush subnormal results even on CPUs."""
-        flushed = float_format(self.accumulator).smallest_normal
+        """The absolute error of one step. Vector units flush subnormal results even on CPUs.
+
+        Where inputs are flushed too, so is oneDNN's exp, up to twice the smallest normal number.
+        """
+        flushed = float_format(self.accumulator).smallest_normal * (1 + self.flushes)
         return max(flushed, float_format(self.step).smallest_subnormal)
 
     @cached_property

@@ -86,6 +86,7 @@ class Draft:
         self.fixed: set[str] = set()
         # With equal sides, a graph that gets another axis or order stays valid.
         self._sides = [self.pick(_SHORT) for _ in range(self.pick((1, 1, 1, 2, 3, 4, 4)))]
+        self._axis: int | None = None
         self._tail = self.pick(_TAILS) if self.chance(0.25) else None
 
     def pick(self, options: Sequence[T]) -> T:
@@ -104,8 +105,11 @@ class Draft:
         return tuple(sides)
 
     def axis(self, x: str) -> int:
+        """Often the last one again, since two nodes merge only along one axis."""
         require(rank := self[x].ndim, "it has no axis")
-        return self.pick((-1, self.rng.randrange(rank), self.rng.randrange(-rank, rank)))
+        if self._axis is None or not -rank <= self._axis < rank or self.chance(0.45):
+            self._axis = self.pick((-1, self.rng.randrange(rank), self.rng.randrange(-rank, rank)))
+        return self._axis
 
     def __getitem__(self, name: str) -> Value:
         return self.evaluation.tensor(name)

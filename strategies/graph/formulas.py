@@ -46,8 +46,9 @@ cast(cast(x)); cast(x+y); cast(x)*c; cast(-x); cast(x)<n; bitcast(bitcast(x)); b
 transpose(x)+transpose(y); transpose(transpose(x)); transpose(transpose(x)); transpose(x+c)
 transpose(transpose(x)+c); transpose(matmul(x)); matmul(transpose(x)); reshape(x+c); reshape(x)+c
 reshape(transpose(x)); transpose(reshape(x)); reshape(reshape(x)); reshape(broadcast(x))
-cut(cut(x)); cut(concat(x)); cut(pad(x)); cut(flip(x)); cut(transpose(x)); cut(broadcast(x))
-cut(x+c); cut(scatter(x)); cut(put(x)); cut(cumsum(x)); pad(pad(x)); pad(cut(x)); pad(x)+c
+cut(cut(x)); cut(cut(x)); cut(concat(x)); cut(pad(x)); cut(flip(x)); cut(transpose(x))
+cut(broadcast(x)); cut(x+c); cut(scatter(x)); cut(put(x)); cut(cumsum(x))
+pad(pad(x)); pad(cut(x)); pad(x)+c
 flip(flip(x)); flip(x)+x; flip(concat(x)); concat(concat(x)); concat(cut(x)); gather(gather(x))
 gather(x+c); window(window(x)); matmul(x)*c; matmul(x)*c; matmul(x)+c; matmul(x*c); matmul(x+c)
 matmul(matmul(x)); matmul(x)+matmul(x); relu(matmul(x)+c); sum(matmul(x)); clone(x)*c
@@ -71,7 +72,7 @@ _OPERATORS: dict[type, str] = {
 _STEPS = (
     *(steps.clamp, steps.cast, steps.bitcast, steps.transpose, steps.reshape, steps.cut, steps.pad),
     *(steps.flip, steps.broadcast, steps.concat, steps.gather, steps.put, steps.scatter),
-    steps.matmul,
+    *(steps.matmul, steps.window),
 )
 
 
@@ -92,7 +93,6 @@ class _Formula:
         self._d, self._shape, self._names = d, shape, dict[str, str]()
         self._last = self._shape, d.dtype
         """The form of the latest result, which a constant must fit."""
-        self._axis: int | None = None
 
     def of(self, tree: ast.expr) -> Operand:
         match tree:
@@ -140,21 +140,7 @@ class _Formula:
             return d.uniform(
                 int(name == "ones"), d.pick((d.near, d.larger))(d[x].shape), d[x].dtype
             )
-        if name not in (
-            "sum",
-            "mean",
-            "max",
-            "argmax",
-            "cumsum",
-            "softmax",
-            "log_softmax",
-            "window",
-        ):
+        if name not in ("sum", "mean", "max", "argmax", "cumsum", "softmax", "log_softmax"):
             return d.add(name, *operands)
-        # Two of these often work along one axis.
-        self._axis = d.axis(x) if self._axis is None or d.chance(0.4) else self._axis
-        if name == "window":
-            require(-d[x].ndim <= self._axis < d[x].ndim, "it has no such axis")
-            return steps.window(d, x, self._axis)
         keeps = {"keepdims": d.chance(0.6)} if name in ("sum", "mean", "max") else {}
-        return d.add(name, x, axis=self._axis, **keeps)
+        return d.add(name, x, axis=d.axis(x), **keeps)

@@ -138,17 +138,21 @@ def linear(d: Draft) -> str:
     return _epilogue(d, product)
 
 
-def widened(d: Draft) -> str:
-    """A constant that a compiler would fold into the node before it, were the result no larger."""
-    x = d.input(d.shape(2, 2, 2, 3, 4))
+def folded(d: Draft) -> str:
+    """A constant that would fold into the node before it, but it adds axes or differs by row."""
+    shape, widens = d.shape(2, 2, 2, 3, 4), d.chance(0.55)
+    # With equal sides, the constant fits the weights too.
+    x = d.input(shape if widens or d.chance(0.3) else (d.pick((2, 3, 4)),) * len(shape))
     if d.chance(0.5):
-        columns = d.pick((1, 1, d.side()))
-        x = d.add("matmul", x, d.weight((d[x].shape[-1], columns)))
+        columns = d.pick((1, 1, d.side())) if widens else d[x].shape[-1]
+        x = d.add("matmul", x, d.input((d[x].shape[-1], columns), constant=d.chance(0.8)))
     else:
         folds = (steps.reduction, steps.arithmetic, steps.activation, steps.transpose, steps.norm)
         x = steps.convolution(d, x) if d[x].ndim == 4 else d.pick(folds)(d, x)
-    op = d.pick(("add", "add", "add", "subtract", "multiply", "multiply", "maximum"))
-    return either_way(d, op, x, d.input(d.larger(d[x].shape), d[x].dtype, constant=True), 0.2)
+    op = d.pick(("add", "add", "add", "subtract", *["multiply"] * 3, "maximum"))
+    shape = d[x].shape
+    shape = d.larger(shape) if widens else d.pick((shape, shape[-2:], (*shape[-2:-1], 1)))
+    return either_way(d, op, x, d.input(shape, d[x].dtype, constant=True), 0.2)
 
 
 def convolution(d: Draft) -> str:

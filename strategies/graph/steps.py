@@ -170,9 +170,9 @@ def transpose(d: Draft, x: str) -> str:
 def span(d: Draft, x: str) -> dict[str, int]:
     axis = d.axis(x)
     side = d[x].shape[axis]
-    start = d.pick((0, 0, 1, d.rng.randrange(side), -d.rng.randint(1, side)))
+    start = d.pick((0, 0, 1, 1, d.rng.randrange(side), -d.rng.randint(1, side)))
     stop = d.pick((side, side, side + 3, -1, d.rng.randint(1, side)))
-    return {"axis": axis, "start": start, "stop": stop, "step": d.pick((1, 1, 1, 2, 3))}
+    return {"axis": axis, "start": start, "stop": stop, "step": d.pick((1, 1, 1, 2, 2, 3))}
 
 
 def cut(d: Draft, x: str) -> str:

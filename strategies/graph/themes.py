@@ -43,10 +43,19 @@ def free(d: Draft) -> str:
     return x
 
 
+_MERGED: dict[steps.Step, float] = {
+    **dict.fromkeys(steps.MOVES, 2.5),
+    steps.cut: 6,
+    steps.window: 4,
+    steps.clamp: 4,
+    steps.cast: 2,
+}
+
+
 def twice(d: Draft) -> str:
     """Two nodes of a kind in a row, which a compiler would like to merge or to cancel."""
-    x = d.input(d.shape() if d.chance(0.7) else (*d.shape(0, 1), d.pick((7, 10, 12))))
-    step = steps.any_step(d, x, {**dict.fromkeys(steps.MOVES, 2.5), steps.clamp: 4, steps.cast: 2})
+    x = d.input(d.shape() if d.chance(0.5) else (*d.shape(0, 1), d.pick((7, 10, 12))))
+    step = steps.any_step(d, x, _MERGED)
     if step is steps.window:
         axis = d.axis(x)
         return steps.window(d, steps.window(d, x, axis), axis)
@@ -312,7 +321,7 @@ THEMES = {
     "attention": Theme(patterns.attention, 7, misses=0.8, floats=True, rewritten=True),
     "norm": Theme(patterns.norm, 6, misses=0.75, floats=True, rewritten=True),
     "linear": Theme(patterns.linear, 8, misses=0.5, rewritten=True),
-    "widened": Theme(patterns.widened, 3, misses=0.1, parts=4, rewritten=True),
+    "folded": Theme(patterns.folded, 5, misses=0.1, parts=4, rewritten=True),
     "convolution": Theme(patterns.convolution, 5, misses=0.5, floats=True),
     "activation": Theme(patterns.activation, 5, misses=0.7, floats=True, rewritten=True),
     "selection": Theme(patterns.selection, 2, parts=2),

@@ -9,6 +9,7 @@ from opfuzz.catalogue import catalogue
 from opfuzz.core.dtypes import cast
 from opfuzz.properties.compare import judge
 from opfuzz.references.arithmetic import Arithmetic
+from opfuzz.references.ball import Ball
 from opfuzz.search.ordinary_values import plainly_wrong
 from opfuzz.strategies.values import Source, anything
 from support import ROOT, assert_passes, judging_bench, new_findings, run_python, search, write
@@ -88,3 +89,13 @@ def test_equal_terms_in_sequence_fail_the_quick_bound_and_pass():
         Case("sum", {"x": x}, {"axis": 0, "keepdims": True}), Arithmetic
     )
     assert not judge(bench, [np.cumsum(x)[-1:]], expected) and bench.saw_trouble
+
+
+def test_where_subnormals_are_flushed_an_exp_may_lose_the_least_normal_numbers_too():
+    def allows_zero(x, flushes):
+        power = Ball(np.array([x]), 0.0, Arithmetic("float32", flushes=flushes)).exp()
+        return bool(power.mid <= power.rad)
+
+    assert allows_zero(-87.0, flushes=True)
+    assert not allows_zero(-87.0, flushes=False)
+    assert not allows_zero(-86.0, flushes=True)
