@@ -9,7 +9,9 @@ from opfuzz.campaign.planner import Planner
 from opfuzz.campaign.results import CellResult, Results
 from opfuzz.campaign.store import Store
 from opfuzz.core.settings import Settings
-from opfuzz.search.slice import Candidate, Cell, SliceResult
+from opfuzz.search.explore import run_slice
+from opfuzz.search.slice import Candidate, Cell, Slice, SliceResult
+from support import needs
 
 OPS = [f"op{number}" for number in range(12)]
 CANDIDATES = [
@@ -75,3 +77,11 @@ def test_each_night_starts_with_what_has_waited_longest(tmp_path):
     quick = [cell for cell in third if cell.target != "torch-compile" and cell.property != "soak"]
     assert never and set(quick[: len(never)]) == never
     assert set(quick[len(never) :]) <= set(first)
+
+
+def test_a_first_look_at_parity_outlasts_the_structures_that_a_target_refuses():
+    needs("tensorflow")
+    cell = Cell("cross_entropy", "tf", "parity")
+    look = run_slice(Slice(cell=cell, settings=Settings(), seed=701967957, seconds=1e-6))
+    assert look.cases
+    assert look.position > 10

@@ -93,7 +93,8 @@ class _Search:
             if self._found_enough():
                 return
         self._has_seeds = bool(seeds)
-        barren = 0
+        # Some targets take one structure in ten, and a run owes each op a primary case.
+        barren, patience = 0, 100 if self._trial.property.primary else 10
         while True:
             before = result.cases
             result.position += 1
@@ -104,7 +105,7 @@ class _Search:
             barren = 0 if result.cases > before else barren + 1
             result.exhausted = barren >= _MOST_BARREN
             in_time = self._spent() < (work.seconds or math.inf) or self._awaits_decision()
-            in_time |= (result.cases == 0 and barren < 10) or self._is_a_glance()
+            in_time |= (result.cases == 0 and barren < patience) or self._is_a_glance()
             # A finding is handed in at once, so that no crash of ours can lose it.
             if result.exhausted or not in_time or (result.findings and work.seconds):
                 return
