@@ -81,7 +81,7 @@ def test_each_night_starts_with_what_has_waited_longest(tmp_path):
 
 def test_a_first_look_at_parity_outlasts_the_structures_that_a_target_refuses():
     needs("tensorflow")
-    cell = Cell("cross_entropy", "tf", "parity")
+    cell = Cell("cross_entropy", "tf-xla", "parity")
     look = run_slice(Slice(cell=cell, settings=Settings(), seed=701967957, seconds=1e-6))
     assert look.cases
     assert look.position > 10
