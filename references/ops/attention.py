@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -59,16 +60,28 @@ def attend(
     if split:  # a stored part may be subnormal, and the parts' weights add up to 1
         out = out.widened(float_format(q.arithmetic.dtype).smallest_subnormal / 2)
 
+    @cache
+    def weights_again() -> Ball:
+        """A flash kernel adds up each score anew, so even a weight of nearly 1 may pass 1."""
+        sizes = [np.where(np.isfinite(x.mid), x.absolute, 0.0) for x in (q, k)]
+        terms = abs(scale) * (sizes[0] @ sizes[1].swapaxes(-1, -2))
+        error = np.minimum(scores.rad, (q.shape[-1] + 2) * q.arithmetic.roundoff * terms)
+        growth = np.expm1(np.minimum(2 * np.nan_to_num(error), 700))
+        return weights.widened(np.nan_to_num(weights.mid) * growth)
+
     def score_gradient(g: Ball) -> Ball:
         # Flash kernels take each row's Σ p·dp from the stored output, which errs the more.
         centre = (g * out.stored()).sum(-1, keepdims=True)
-        gradient = weights * (g @ values.swapaxes(-1, -2) - centre)
+        gradient = weights_again() * (g @ values.swapaxes(-1, -2) - centre)
         # They may also scale this before they store it, which can make it subnormal.
         return gradient.widened(
             float_format(q.arithmetic.dtype).smallest_subnormal / (abs(scale) or 1)
         )
 
-    parents: Parents = [(scores, score_gradient), (v, lambda g: weights.swapaxes(-1, -2) @ g)]
+    parents: Parents = [
+        (scores, score_gradient),
+        (v, lambda g: weights_again().swapaxes(-1, -2) @ g),
+    ]
     return Ball(out.mid, out.rad, out.arithmetic, parents)
 
 

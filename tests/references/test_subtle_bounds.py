@@ -99,3 +99,11 @@ def test_where_subnormals_are_flushed_an_exp_may_lose_the_least_normal_numbers_t
     assert allows_zero(-87.0, flushes=True)
     assert not allows_zero(-87.0, flushes=False)
     assert not allows_zero(-86.0, flushes=True)
+
+
+def test_a_backward_pass_may_add_up_the_score_of_the_best_key_in_another_order():
+    q = np.array([[[[-68.127, -321.476, -287.543, -351.651, 394.49, 345.201]]]], np.float32)
+    k = np.array([[[[1, 1, 2, 1, 2, 2], [0] * 6]]], np.float32)
+    case = Case("attention", {"q": q, "k": k, "v": 0 * k}, {"is_causal": False, "scale": 0.102})
+    (found,) = catalogue()["attention"].expect_gradients(case, Arithmetic, [np.ones_like(q)], ["v"])
+    assert 1.6e-5 < found.ball.rad[0, 0, 0, 0] < 1e-3  # torch's is off by the former
