@@ -1,6 +1,7 @@
 """soak, for a kernel: hundreds of steps in one worker stay right, and use no more as they go."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,7 @@ from opfuzz.strategies.values import Generator, choose
 _MOST_ELEMENTS = 10_000
 _SORTS = ("trade", "resize", "roll", "resize", "attr", "resize", "trade", "resize")
 _LEAK_WINDOW = 250
+_MOST_SECONDS = 120
 _STALLS = ("hang", "out-of-memory")
 
 
@@ -42,7 +44,7 @@ def long_run_stays_right(bench: Bench, case: Case) -> list[Failure]:
         while len(skipped) < len(calls):
             try:
                 run = start()
-                Levels(bench, run.advance, _LEAK_WINDOW).run(history.steps)
+                Levels(bench, _within_reason(bench, run.advance), _LEAK_WINDOW).run(history.steps)
             except StepFailed as failed:
                 if not (alone := _failures_alone(bench, failed.step)):
                     call = replace(failed.step.case, plan=case.plan)
@@ -58,6 +60,18 @@ def long_run_stays_right(bench: Bench, case: Case) -> list[Failure]:
     finally:
         bench.worker.stop()  # other cells must not inherit what the run left behind
     raise Unsupported("every call fails by itself, which is for parity or gradient to report")
+
+
+def _within_reason(bench: Bench, advance: Callable[[], None]) -> Callable[[], None]:
+    """A built-in op that compiles on every call would keep a night's job for itself."""
+    end = math.inf if bench.target.source else time.monotonic() + _MOST_SECONDS
+
+    def step() -> None:
+        if time.monotonic() > end:
+            raise Unsupported("its steps are too slow for a run of hundreds")
+        advance()
+
+    return step
 
 
 def _failures_alone(bench: Bench, step: Step) -> list[Failure]:

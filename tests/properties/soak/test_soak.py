@@ -5,10 +5,11 @@ import pytest
 
 from one_case import trial_of
 from opfuzz.case import Case
-from opfuzz.core.errors import InvalidCall
+from opfuzz.core.errors import InvalidCall, Unsupported
 from opfuzz.core.settings import Settings
 from opfuzz.findings import casefile
 from opfuzz.search.replay import replay_file
+from opfuzz.search.stream import Stream
 from opfuzz.strategies.edits import edited
 from support import ROOT, assert_passes, needs, new_findings, run_python, search, write
 
@@ -152,3 +153,12 @@ def test_edits_keep_their_meaning():
 def test_a_damaged_history_is_refused(plan):
     with pytest.raises(InvalidCall):
         failures("stale_mended", SOFTMAX.with_plan(**plan))
+
+
+def test_a_history_that_takes_a_built_in_target_too_long_is_given_up(monkeypatch):
+    needs("torch")
+    monkeypatch.setattr("opfuzz.properties.soak.kernel._MOST_SECONDS", 0)
+    trial = trial_of("exp", "torch", "soak")
+    case = next(Stream(trial, 0, 0).cases_at(0))
+    with pytest.raises(Unsupported, match="too slow"):
+        trial.new_failures(case)
