@@ -24,6 +24,7 @@ CHAINED = (
     *("conv2d", "conv_transpose2d", "max_pool2d", "avg_pool2d"),
 )
 """Their references hold for operands that have a radius. Other ops take only inputs."""
+_CONVOLUTIONS = ("conv2d", "conv_transpose2d")
 
 
 def single_call(step: Step, op: str, operands: list[Value], attrs: dict[str, Any]) -> Case:
@@ -48,7 +49,8 @@ def catalogued(op: str, step: Step, /, *operands: Value, **attrs: Any) -> Value:
     dtype = result.dtype if isinstance(result, Bounded) else result.arithmetic.dtype
     others = result.other_dtypes if isinstance(result, Bounded) else ()
     require(set(others) <= {dtype}, f"frameworks differ in the dtype of this {op}")
-    return _settled(step.result(result, dtype), operands)
+    terms = operands[1].data.size // operands[2].data.size if op in _CONVOLUTIONS else 0
+    return replace(_settled(step.result(result, dtype), operands), terms=terms)
 
 
 def _in_arithmetic(step: Step, x: Value) -> Ball:
@@ -66,7 +68,9 @@ def _settled(result: Value, operands: tuple[Value, ...]) -> Value:
     balls = [v.ball for v in operands if v.is_float and not v.ball.is_ordinary]
     if result.ball.is_ordinary or not any(np.isinf(ball.mid).any() for ball in balls):
         return result
-    return result.open_where(np.isnan(result.ball.mid))
+    # An undecided neighbour of an infinity may be the NaN.
+    is_unsure = any(ball.unknown.any() for ball in balls)
+    return result.open_where(np.isnan(mid := result.ball.mid) | (np.isinf(mid) & is_unsure))
 
 
 def _ring(
@@ -96,7 +100,20 @@ def _ring(
 
 def _of_pair(compute: Callable[[Any, Any], Any], step: Step, a: Value, b: Value, /) -> Value:
     require_pair(a, b)
-    return _ring(step, compute, a, b, elementwise=True)
+    return replace(_ring(step, compute, a, b, elementwise=True), terms=max(a.terms, b.terms))
+
+
+def _of_addends(compute: Callable[[Any, Any], Any], step: Step, a: Value, b: Value, /) -> Value:
+    """Fused, a product's sum may start from the other addend, and round that with each term."""
+
+    def joining(addend: Value, terms: int) -> Value:
+        if not (terms and addend.is_float):
+            return addend
+        size = np.where(np.isfinite(addend.ball.mid), addend.ball.absolute, 0.0)
+        error = terms * step.arithmetic(addend.dtype).roundoff * size
+        return replace(addend, data=addend.ball.widened(error))
+
+    return _of_pair(compute, step, joining(a, b.terms), joining(b, a.terms))
 
 
 def negative(step: Step, x: Value, /) -> Value:
@@ -171,7 +188,8 @@ def cumsum(step: Step, x: Value, /, *, axis: int) -> Value:
 def matmul(step: Step, a: Value, b: Value, /) -> Value:
     require(a.ndim >= 2 and b.ndim >= 2, "a and b must have two axes or more")
     require_size((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
-    return _ring(step, np.matmul, a, b, of_floats=step.ops["matmul"].reference)
+    product = _ring(step, np.matmul, a, b, of_floats=step.ops["matmul"].reference)
+    return replace(product, terms=a.shape[-1])
 
 
 def scatter_add(step: Step, x: Value, index: Value, source: Value, /, *, axis: int) -> Value:
@@ -193,8 +211,8 @@ def index_put(step: Step, x: Value, index: Value, source: Value, /, *, accumulat
 
 
 RULES: dict[str, Callable[..., Value]] = {
-    "add": partial(_of_pair, lambda a, b: a + b),
-    "subtract": partial(_of_pair, lambda a, b: a - b),
+    "add": partial(_of_addends, lambda a, b: a + b),
+    "subtract": partial(_of_addends, lambda a, b: a - b),
     "multiply": partial(_of_pair, lambda a, b: a * b),
     "pow": power,
     "sum": total,

@@ -42,6 +42,8 @@ class Value:
     """
     given: bool = False
     """Its elements are those of inputs, so even the sign of a zero is known."""
+    terms: int = 0
+    """Of a product or a convolution: the length of its sums, which a later addend may join."""
 
     @property
     def shape(self) -> Shape:

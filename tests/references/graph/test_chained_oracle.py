@@ -104,6 +104,19 @@ def test_no_node_is_sure_of_a_nan_or_an_infinity_that_its_operand_only_may_hold(
     assert not sure
 
 
+def test_a_product_may_add_its_terms_one_by_one_to_what_follows_it():
+    a, b = np.full((1, 64), 5e-8, np.float32), np.ones((64, 1), np.float32)
+    (out,) = evaluated("t = matmul(a, b); u = add(t, c); return u", a=a, b=b, c=[1]).outputs
+    from_the_addend = np.cumsum(np.array([1, *a[0]], np.float32))[-1]
+    assert 3e-6 < abs(from_the_addend - out.ball.mid) <= out.ball.rad < 5e-6
+
+
+def test_an_infinity_beside_an_undecided_element_is_no_sure_result():
+    text = "t = multiply(a, b); u = logsumexp(t, axis=0, keepdims=False); return u"
+    assert evaluated(text, a=[0, 1], b=[np.inf]).outputs[0].doubt
+    assert not evaluated(text, a=[2, 1], b=[np.inf]).outputs[0].doubt
+
+
 def test_the_negative_of_the_least_integer_is_left_open():
     (result,) = evaluated("t = negative(a); return t", a=np.array([-128, -127], np.int8)).outputs
     assert result.doubt.tolist() == [True, False]
