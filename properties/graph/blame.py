@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opfuzz.case import Case
 from opfuzz.core.errors import Unsupported
-from opfuzz.findings.failure import Failure, TargetFailed
+from opfuzz.findings.failure import STALLS, Failure, TargetFailed
 from opfuzz.properties.graph.judging import attempt, first_failure
 from opfuzz.properties.graph.runs import Runs
 from opfuzz.targets.graph.backend import UNOPTIMISED, parts_of
@@ -24,7 +24,7 @@ def with_blame(runs: Runs, case: Case, failure: Failure) -> Failure:
         """A failure that depends on what lies in memory comes and goes by itself."""
         return is_right(part) and all(not is_right("") and is_right(part) for _ in range(checks))
 
-    if failure.kind in ("hang", "out-of-memory"):
+    if failure.kind in STALLS:
         return failure  # each try would wait out the limit
     target, dialect = runs.bench.target, runs.dialect
     checks = 1 if target.slow else 3

@@ -11,7 +11,7 @@ from itertools import islice
 from opfuzz.case import Case
 from opfuzz.core.dtypes import dtype_name
 from opfuzz.core.errors import InvalidCall, Unsupported
-from opfuzz.findings.failure import VALUE_KINDS, Facts, Failure
+from opfuzz.findings.failure import STALLS, VALUE_KINDS, Facts, Failure
 from opfuzz.properties.graph.alone import failing_alone, slack_for
 from opfuzz.properties.graph.judging import WRONG_RESULTS, Seen, attempt, first_failure
 from opfuzz.properties.graph.runs import Runs
@@ -22,7 +22,6 @@ from opfuzz.strategies.graph import smaller
 from opfuzz.targets.graph.backend import UNOPTIMISED
 
 _MOST_CAUSES = 12
-_STALLS = ("hang", "out-of-memory")
 
 _cores: dict[object, list[list[str]]] = {}
 """By target, the ops of the graphs that were isolated so far. The next is often one of them."""
@@ -44,7 +43,7 @@ def _causes(runs: Runs, case: Case, seen: Seen | Failure) -> Iterator[Failure]:
     slack: dict[str, float] = {}
     is_isolated = ISOLATED.of(case)
     while failure := first_failure(runs, case, seen, slack):
-        stays_whole = is_isolated or failure.kind in _STALLS
+        stays_whole = is_isolated or failure.kind in STALLS
         # Where each node costs a compilation, only those of the isolated graph are asked.
         asks_all = not runs.bench.target.compiles_shapes or len(NODES.of(case)) == 1
         core, alone = case, dict(failing_alone(runs, case, failure, slack) if asks_all else ())

@@ -9,7 +9,7 @@ from functools import partial
 from opfuzz.bench import Bench
 from opfuzz.case import Case
 from opfuzz.core.errors import BadReference, InvalidCall, Unsupported
-from opfuzz.findings.failure import Facts, Failure, TargetFailed
+from opfuzz.findings.failure import STALLS, Facts, Failure, TargetFailed
 from opfuzz.properties.base import Property
 from opfuzz.properties.declared import differentiable_tensors
 from opfuzz.properties.schedule import Schedule
@@ -26,7 +26,6 @@ _MOST_ELEMENTS = 10_000
 _SORTS = ("trade", "resize", "roll", "resize", "attr", "resize", "trade", "resize")
 _LEAK_WINDOW = 250
 _MOST_SECONDS = 120
-_STALLS = ("hang", "out-of-memory")
 
 
 def long_run_stays_right(bench: Bench, case: Case) -> list[Failure]:
@@ -82,7 +81,7 @@ def _failures_alone(bench: Bench, step: Step) -> list[Failure]:
             failures = step.wrong(bench.call(soak.passes, **step.arguments))
         except TargetFailed as failed:
             failures = [failed.failure]
-        if not failures or failures[0].kind in _STALLS:
+        if not failures or failures[0].kind in STALLS:
             break
     return failures
 
@@ -94,7 +93,7 @@ def _characterised(first: StepFailed, start: Callable[[], Run], history: History
     message, symptom = f"at step {number}: {failure.message}", f"{failure.symptom} in a run"
     if number > history.steps:  # in the steps that were added to look for a leak
         symptom += " that went on"
-    if failure.kind in _STALLS:
+    if failure.kind in STALLS:
         return replace(failure, message=message, symptom=symptom, facts=facts)
     run = start()
     again = run.failures_until(max(history.steps, number, STEPS), most=STEPS)

@@ -7,10 +7,10 @@ from opfuzz.campaign.first_looks import FirstLooks
 from opfuzz.campaign.results import CellResult, Results
 from opfuzz.core.settings import PROFILES, Settings
 from opfuzz.findings.casefile import CaseFile
-from opfuzz.findings.failure import STALE
+from opfuzz.findings.failure import STALE, STALLS
 from opfuzz.findings.finding import Finding
 from opfuzz.properties import ORDER, properties
-from opfuzz.search.slice import STALLS, Candidate, Cell, Slice, SliceResult
+from opfuzz.search.slice import Candidate, Cell, Slice, SliceResult
 
 _FIRST_LOOK_SECONDS = 0.2
 _LONGEST_SLICE_SECONDS = 5.0

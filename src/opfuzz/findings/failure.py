@@ -14,6 +14,7 @@ from opfuzz.core.dtypes import Array
 MOST_TEXT = 4000
 """How much of an exception's message is kept."""
 
+STALLS = ("hang", "out-of-memory")
 VALUE_KINDS = ("wrong-value", "lost-precision", "lost-nan")
 """The kinds that are about the elements of an output."""
 STALE = "stale-state"

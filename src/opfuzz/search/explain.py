@@ -8,7 +8,7 @@ from functools import partial
 
 from opfuzz.case import Case
 from opfuzz.findings.casefile import CaseFile
-from opfuzz.findings.failure import Failure
+from opfuzz.findings.failure import STALLS, Failure
 from opfuzz.findings.finding import Finding
 from opfuzz.findings.render import describe_case, describe_finding
 from opfuzz.op import KernelOp
@@ -16,7 +16,7 @@ from opfuzz.repro.scripts import forward_script
 from opfuzz.search.excuses import apportion
 from opfuzz.search.hints import keywords_for
 from opfuzz.search.triage import Confirmed, Triage
-from opfuzz.search.trial import STALLS, Trial
+from opfuzz.search.trial import Trial
 from opfuzz.search.variants import cropped, length_of, sides_of
 from opfuzz.worker.environment import environment_of
 from opfuzz.worker.pool import OutOfTime

@@ -12,7 +12,7 @@ from opfuzz.case import Case
 from opfuzz.core.errors import InvalidCall, OpfuzzError, Unavailable, Unsupported
 from opfuzz.core.settings import PROFILES
 from opfuzz.findings.casefile import CaseFile
-from opfuzz.findings.failure import Failure
+from opfuzz.findings.failure import STALLS, Failure
 from opfuzz.op import KernelOp
 from opfuzz.search.explain import storable, write_up
 from opfuzz.search.known import Sightings, stale_bugs
@@ -24,7 +24,7 @@ from opfuzz.search.stored import RecentFailures, fitted, lapsed, regressions_of
 from opfuzz.search.stream import Stream
 from opfuzz.search.traits import combination_bit, input_classes
 from opfuzz.search.triage import HASTY, Confirmed, Triage
-from opfuzz.search.trial import STALLS, Drawn, Trial
+from opfuzz.search.trial import Drawn, Trial
 from opfuzz.worker.environment import environment_of
 from opfuzz.worker.pool import OutOfTime, shared_pool
 
@@ -254,8 +254,9 @@ class _Search:
     def _follow_up(self, case: Case, failures: Sequence[Failure]) -> None:
         bench, started = self._trial.bench, time.monotonic()
         counts, bound_used = bench.counts.copy(), bench.bound_used
-        waiting = list({(f.kind, f.symptom): f for f in reversed(failures)}.values())
-        waiting = list(failures) if self._trial.property.isolates else waiting
+        waiting = list(failures)
+        if not self._trial.property.isolates:
+            waiting = list({(f.kind, f.symptom): f for f in reversed(failures)}.values())
         try:
             while waiting:
                 self._record(case, waiting[0])

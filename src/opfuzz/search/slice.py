@@ -9,7 +9,6 @@ from opfuzz.findings.casefile import CaseFile
 from opfuzz.findings.finding import Finding
 from opfuzz.properties.schedule import Schedule
 
-STALLS = ("hang", "out-of-memory")
 LAPSED = "the stored case"
 """How the error about a regression that no longer runs begins."""
 EMPTY, UNDECIDED = "untested:empty", "untested:undecided"

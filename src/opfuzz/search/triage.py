@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from itertools import chain, combinations
 
 from opfuzz.case import Case
-from opfuzz.findings.failure import STALE, Failure
+from opfuzz.findings.failure import STALE, STALLS, Failure
 from opfuzz.findings.finding import cause_id
 from opfuzz.op import KernelOp
 from opfuzz.search.forms import form_traits
 from opfuzz.search.needs import Needs, with_other_values
 from opfuzz.search.shrink import Shrinker, same_cause
 from opfuzz.search.traits import traits
-from opfuzz.search.trial import STALLS, Trial
+from opfuzz.search.trial import Trial
 from opfuzz.worker.pool import OutOfTime
 
 # Shares of the limits on time and memory: while a stall is shrunk, and for its two confirmations.

@@ -16,7 +16,6 @@ from opfuzz.properties.base import Property
 from opfuzz.registry import find_target
 from opfuzz.search.cells import resolve
 from opfuzz.search.excuses import Verdict, apportion
-from opfuzz.search.slice import STALLS as STALLS
 from opfuzz.search.slice import Cell
 from opfuzz.search.tuning import in_each_configuration
 from opfuzz.target import CONFIGURATION, Target

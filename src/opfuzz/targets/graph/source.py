@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 from opfuzz.case import CONSTANTS
 from opfuzz.core.dtypes import Array, is_float, numpy_dtype
-from opfuzz.core.layout import Layout
 from opfuzz.references.graph.evaluation import Computed
 from opfuzz.references.graph.nodes import DYNAMIC, OUTPUTS, inputs_of
 from opfuzz.references.graph.values import Value
@@ -94,9 +93,6 @@ class SourceDialect(Dialect):
     def constant(self, values: Array, target: Target) -> str:
         return self.argument(values, None, target)
 
-    @abstractmethod
-    def argument(self, values: Array, layout: Layout | None, target: Target) -> str: ...
-
     def program(self, draw: Draw) -> Program:
         case, nodes = draw.case, list(draw.evaluation.computed.values())
         names, above, body = dict[str, str](), list[str](), list[str]()
@@ -126,16 +122,14 @@ class SourceDialect(Dialect):
         head = f"def {draw.name}({', '.join([*inputs_of(case), *case.attrs])}):"
         parts = [self.imports, "\n".join(above), "\n    ".join([head, *body]), self._backward(draw)]
         helpers = {c.node.op for c in nodes if c.node.op not in self.spellings}
-        forms = [
-            *case.tensors.values(),
-            *(c.result.array for c in nodes if isinstance(c.result, Value)),
-        ]
+        dtypes = [values.dtype for values in case.tensors.values()]
+        dtypes += [numpy_dtype(c.result.dtype) for c in nodes if isinstance(c.result, Value)]
         return Program(
             source="\n\n".join(filter(None, parts)),
             borrowed=[(self.eager, op) for op in sorted(helpers)],
             backward=bool(draw.evaluation.tracked),
             dynamic=DYNAMIC.of(case) and self.can_be_dynamic(draw),
-            wide=any(values.itemsize == 8 for values in forms),
+            wide=any(dtype.itemsize == 8 for dtype in dtypes),
         )
 
     def part(self, text: str, computed: Computed) -> str:
